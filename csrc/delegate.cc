@@ -1,0 +1,172 @@
+#include "delegate.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace litecl {
+namespace {
+
+// Hosts cut a message at 1023 bytes, even inside a character.
+constexpr size_t kLongestMessage = 1000;
+
+// One partition. It owns all it uses, since a host may destroy the delegate first.
+struct Kernel {
+  py::object partition;
+  std::string failure;  // init cannot fail, so prepare does it instead
+};
+
+// The claim of the delegate Prepare in progress: hosts call init from inside it, on its thread.
+thread_local const py::object* current_claim = nullptr;
+
+// Runs `work` with the GIL and turns whatever it throws into the host's own error.
+template <typename Work>
+abi::Status guarded(abi::Context* context, Work work) noexcept {
+  if (!Py_IsInitialized()) {
+    context->report_error(context, "%s\n", "litecl: Python is shutting down");
+    return abi::kError;
+  }
+  py::gil_scoped_acquire gil;
+  try {
+    work();
+    return abi::kOk;
+  } catch (...) {
+    context->report_error(context, "%s\n", describe_failure().c_str());
+    return abi::kError;
+  }
+}
+
+void* init_kernel(abi::Context*, const char* params, size_t) noexcept {
+  py::gil_scoped_acquire gil;
+  auto* kernel = new Kernel;
+  try {
+    if (!current_claim) throw std::logic_error("the host made a kernel that was not asked for");
+    const auto& partition = *reinterpret_cast<const abi::DelegateParams*>(params);
+    kernel->partition = current_claim->attr("partition")(*to_tuple(partition));
+  } catch (...) {
+    kernel->failure = describe_failure();
+  }
+  return kernel;
+}
+
+void free_kernel(abi::Context*, void* data) noexcept {
+  if (!data || !Py_IsInitialized()) return;  // at exit, leaking is the only safe choice
+  py::gil_scoped_acquire gil;
+  py::error_scope pending;  // an interpreter may be collected while an exception unwinds
+  std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(data));
+  try {
+    if (kernel->partition) kernel->partition.attr("close")();
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable("litecl: freeing a partition");
+  }
+}
+
+abi::Status call_kernel(abi::Context* context, abi::Node* node, const char* method) noexcept {
+  auto* kernel = static_cast<Kernel*>(node->user_data);
+  if (!kernel->failure.empty()) {
+    context->report_error(context, "%s\n", kernel->failure.c_str());
+    return abi::kError;
+  }
+  return guarded(context, [&] { kernel->partition.attr(method)(HostContext{context}); });
+}
+
+// Hosts have no version symbol, so look at two facts that any change of layout would upset.
+void check_layout(abi::Context* context) {
+  abi::IntArray* plan = nullptr;
+  bool known = context->get_execution_plan(context, &plan) == abi::kOk;
+  if (known && plan->size > 0) {
+    abi::Node* node = nullptr;
+    abi::Registration* registration = nullptr;
+    known = context->get_node(context, *plan->begin(), &node, &registration) == abi::kOk &&
+            reinterpret_cast<char*>(registration) == reinterpret_cast<char*>(node + 1);
+  }
+  for (size_t i = 0; known && i < context->tensor_count; ++i) {
+    const abi::Tensor& tensor = context->tensors[i];
+    known = tensor.buffer_handle == abi::kNoBufferHandle;
+  }
+  if (!known) {
+    throw std::runtime_error(
+        "this TFLite host lays out its structures in an unknown way; "
+        "use ai-edge-litert 2.4, tflite-runtime 2.14 or TensorFlow 2.21");
+  }
+}
+
+abi::Status prepare_delegate(abi::Context* context, abi::Delegate* raw) noexcept {
+  return guarded(context, [&] {
+    check_layout(context);
+    const py::object claim = Delegate::from(raw)->handler().attr("claim")(HostContext{context});
+    const auto nodes = make_int_array(claim.attr("nodes").cast<std::vector<int>>());
+    if (nodes->size == 0) return;
+
+    abi::Registration registration{};
+    registration.init = init_kernel;
+    registration.free = free_kernel;
+    registration.prepare = [](abi::Context* c, abi::Node* n) { return call_kernel(c, n, "prepare"); };
+    registration.invoke = [](abi::Context* c, abi::Node* n) { return call_kernel(c, n, "invoke"); };
+    registration.builtin_code = abi::kDelegateOpCode;
+    registration.custom_name = "litecl";
+    registration.version = 1;
+
+    const py::object* outer = std::exchange(current_claim, &claim);
+    const abi::Status status = context->replace_nodes(context, registration, nodes.get(), raw);
+    current_claim = outer;
+    if (status != abi::kOk) throw std::runtime_error("the host refused to hand over the nodes");
+  });
+}
+
+std::string describe_python_error(py::error_already_set& error) {
+  if (error.matches(PyExc_KeyboardInterrupt)) {
+    PyErr_SetInterrupt();  // raised again once the host returns to Python
+    return "interrupted";
+  }
+  if (py::str(error.type().attr("__module__")).cast<std::string>() == "litecl.errors") {
+    return py::str(error.value());
+  }
+  return error.what();  // unforeseen: type, message, then the traceback
+}
+
+}  // namespace
+
+Delegate::Delegate(py::object handler) : handler_(std::move(handler)) {
+  raw_.data = this;
+  raw_.prepare = prepare_delegate;
+  raw_.flags = abi::kAllowDynamicTensors;
+}
+
+std::string describe_failure() noexcept {
+  std::string cause = "unknown failure";
+  try {
+    try {
+      throw;
+    } catch (py::error_already_set& error) {
+      cause = describe_python_error(error);
+    } catch (const std::exception& error) {
+      cause = error.what();
+    }
+  } catch (...) {  // even describing it failed
+  }
+  if (cause.size() > kLongestMessage) {
+    size_t end = kLongestMessage;
+    while (end > 0 && (cause[end] & 0xC0) == 0x80) --end;  // back to the start of a UTF-8 character
+    cause.resize(end);
+  }
+  return "litecl: " + cause;
+}
+
+OwnedIntArray make_int_array(const std::vector<int>& values) {
+  void* memory = std::malloc(sizeof(int) * (values.size() + 1));
+  if (!memory) throw std::bad_alloc();
+  OwnedIntArray array(static_cast<abi::IntArray*>(memory), std::free);
+  array->size = static_cast<int>(values.size());
+  std::copy(values.begin(), values.end(), array->begin());
+  return array;
+}
+
+py::tuple to_tuple(const abi::DelegateParams& partition) {
+  return py::make_tuple(to_vector(partition.nodes), to_vector(partition.inputs),
+                        to_vector(partition.outputs));
+}
+
+}  // namespace litecl

@@ -1,0 +1,66 @@
+// The two entry points that a host's load_delegate looks up.
+#include <dlfcn.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "delegate.h"
+
+namespace litecl {
+namespace {
+
+constexpr char kPythonVersion[] =
+    PYBIND11_TOSTRING(PY_MAJOR_VERSION) "." PYBIND11_TOSTRING(PY_MINOR_VERSION) ".";
+
+// dlopen does not check this, and nothing else in the Python API is safe before it is known.
+std::string python_mismatch() {
+  if (!Py_IsInitialized()) return "litecl: the delegate must be loaded from a Python process";
+  const std::string running = Py_GetVersion();
+  if (running.rfind(kPythonVersion, 0) == 0) return "";
+  return std::string("litecl: this library was built for Python ") + kPythonVersion +
+         "x but was loaded by Python " + running.substr(0, running.find(' ')) +
+         "; install litecl with that Python";
+}
+
+// Lets `import litecl` find the package around this file when it is not on the path.
+void make_package_importable() {
+  if (!py::module_::import("importlib.util").attr("find_spec")("litecl").is_none()) return;
+  Dl_info self;
+  if (!dladdr(reinterpret_cast<void*>(&python_mismatch), &self)) return;
+  const auto root = std::filesystem::canonical(self.dli_fname).parent_path().parent_path();
+  const auto folder = py::module_::import("os").attr("fsdecode")(py::bytes(root.string()));
+  py::module_::import("sys").attr("path").attr("append")(folder);
+}
+
+}  // namespace
+}  // namespace litecl
+
+extern "C" {
+
+PYBIND11_EXPORT litecl::abi::Delegate* tflite_plugin_create_delegate(
+    const char* const* keys, const char* const* values, int count,
+    void (*report_error)(const char*)) noexcept {
+  using namespace litecl;
+  std::string failure = python_mismatch();
+  if (failure.empty()) {
+    py::gil_scoped_acquire gil;
+    try {
+      make_package_importable();
+      py::dict options;
+      for (int i = 0; i < count; ++i) options[keys[i]] = values[i];
+      const auto module = py::module_::import("litecl.host.delegate");
+      return (new Delegate(module.attr("Delegate")(options)))->raw();
+    } catch (...) {
+      failure = describe_failure();
+    }
+  }
+  if (report_error) report_error(failure.c_str());
+  return nullptr;
+}
+
+PYBIND11_EXPORT void tflite_plugin_destroy_delegate(litecl::abi::Delegate* raw) noexcept {
+  if (!raw || !Py_IsInitialized()) return;  // null follows a failed create; at exit, leak
+  pybind11::gil_scoped_acquire gil;
+  delete litecl::Delegate::from(raw);
+}
+}

@@ -1,0 +1,73 @@
+"""Opens a model in a stock interpreter, feeds it and times it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from PIL import Image
+
+from litecl.graph.tensor import Array
+
+
+def delegated(model: Path, delegate: object) -> Any:
+    return Interpreter(str(model), experimental_delegates=[delegate])
+
+
+def xnnpack(model: Path, threads: int | None = None) -> Any:
+    return Interpreter(str(model), num_threads=threads)
+
+
+def reference(model: Path) -> Any:
+    return Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+
+
+def runner(interpreter: Any) -> Callable[[Sequence[Array]], list[Array]]:
+    """A function from NumPy inputs to NumPy outputs."""
+    interpreter.allocate_tensors()
+    inputs = [detail["index"] for detail in interpreter.get_input_details()]
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(values: Sequence[Array]) -> list[Array]:
+        for index, value in zip(inputs, values, strict=True):
+            interpreter.set_tensor(index, value)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def sample_inputs(interpreter: Any, photo: Path | None = None) -> list[Array]:
+    """Seeded noise for each input, or `photo` for those that are shaped like a colour image."""
+    random = np.random.default_rng(0)
+    values = []
+    for detail in interpreter.get_input_details():
+        shape, dtype = tuple(int(extent) for extent in detail["shape"]), np.dtype(detail["dtype"])
+        if photo and len(shape) == 4 and shape[3] == 3:
+            with Image.open(photo) as image:
+                pixels = np.asarray(image.convert("RGB").resize((shape[2], shape[1])))
+            levels = np.broadcast_to(pixels / 255, shape)
+        else:
+            levels = np.asarray(random.random(shape))
+        if dtype.kind in "iu" and dtype.itemsize <= 2:  # quantised: use the whole range
+            limits = np.iinfo(dtype)
+            levels = np.rint(limits.min + levels * (limits.max - limits.min))
+        elif dtype.kind != "f":  # perhaps indices or a mask, for which 0 and 1 are safe
+            levels = np.rint(levels)
+        values.append(np.asarray(levels, dtype, order="C"))
+    return values
+
+
+def time_calls(call: Callable[[], object], seconds: float, at_least: int = 10) -> list[float]:
+    """The milliseconds that each of many calls takes, after some that warm up."""
+    times: list[float] = []
+    for budget in (seconds / 4, seconds):
+        times, end = [], time.perf_counter() + budget
+        while (start := time.perf_counter()) < end or len(times) < at_least * budget / seconds:
+            call()
+            times.append((time.perf_counter() - start) * 1e3)
+    return times

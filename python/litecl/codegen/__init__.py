@@ -1,0 +1,1 @@
+"""Writes OpenCL C: accessors, store hooks, kernel bodies and the launches around them."""

@@ -1,0 +1,156 @@
+"""Computes a few elements of a tensor from stored ones, through any views and element-wise operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import singledispatchmethod
+
+from litecl.codegen.block import Block
+from litecl.codegen.position import Index, Position, lane_axis
+from litecl.codegen.storage import Buffer
+from litecl.codegen.values import Vector, literal
+from litecl.graph import views
+from litecl.graph.elementwise import Map
+from litecl.graph.tensor import Op, Tensor
+
+# A stored tensor's storage and its parameter's name, or None for a tensor that must be computed.
+Lookup = Callable[[Tensor], tuple[Buffer, str] | None]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """`width` elements of a view that lie in one of its rows, from `coordinates` on."""
+
+    tensor: Tensor
+    coordinates: list[Index]
+    width: int
+
+    @property
+    def vector(self) -> Vector:
+        return Vector(self.tensor.dtype, self.width)
+
+    def runs_along(self, axis: int) -> bool:
+        return self.width > 1 and axis >= lane_axis(self.tensor.shape)
+
+    def may_straddle(self, axis: int, *borders: int) -> bool:
+        """Whether the elements may lie on both sides of one of these places on `axis`."""
+        aligned = self.coordinates[axis].aligned(self.width) and not any(at % self.width for at in borders)
+        return self.runs_along(axis) and not aligned
+
+    def moved(self, axis: int, coordinate: Index) -> list[Index]:
+        return [coordinate if i == axis else old for i, old in enumerate(self.coordinates)]
+
+
+class Expression:
+    def __init__(self, block: Block, lookup: Lookup) -> None:
+        self._block = block
+        self._lookup = lookup
+
+    def bind(self, tensor: Tensor, position: Position, width: int, name: str) -> None:
+        """Say that these elements are already in a variable."""
+        self._block.names[tensor, position, width] = name
+
+    def value(self, tensor: Tensor, position: Position, width: int) -> str:
+        """The name of a variable that holds `width` elements of `tensor` from `position` on."""
+        key = (tensor, position, width)
+        if key not in self._block.names:
+            text = self._expression(tensor, position, width)
+            self._block.names[key] = self._block.let(Vector(tensor.dtype, width), text)
+        return self._block.names[key]
+
+    def _expression(self, tensor: Tensor, position: Position, width: int) -> str:
+        vector = Vector(tensor.dtype, width)
+        if tensor.known and tensor.size == 1:
+            return f"({vector})({literal(tensor.evaluate())})"
+        if stored := self._lookup(tensor):
+            storage, name = stored
+            return storage.load(name, position, vector, self._block)
+        if isinstance(tensor.op, views.Reshape):
+            return self.value(tensor.operands[0], position, width)
+        if isinstance(tensor.op, Map):
+            operands = [self.value(operand, position, width) for operand in tensor.operands]
+            return tensor.op.code.format(*operands, T=vector)
+        if position.in_one_row(tensor.shape, width):
+            request = _Request(tensor, position.coordinates(tensor.shape, self._block), width)
+            if whole := self._view(tensor.op, request):
+                return whole
+        halves = [self.value(tensor, position.advance(first), width // 2) for first in (0, width // 2)]
+        return f"({vector})({', '.join(halves)})"
+
+    def _at(self, tensor: Tensor, coordinates: list[Index], width: int) -> str:
+        return self.value(tensor, Position.at(tensor.shape, coordinates), width)
+
+    def _splat(self, tensor: Tensor, coordinates: list[Index], vector: Vector) -> str:
+        return f"({vector})({self._at(tensor, coordinates, 1)})"
+
+    @singledispatchmethod
+    def _view(self, op: Op, request: _Request) -> str | None:
+        """The elements as an expression, or None if they have to be fetched in narrower pieces."""
+        raise TypeError(f"{op} is neither stored nor a view")
+
+    @_view.register
+    def _(self, op: views.Affine, request: _Request) -> str | None:
+        source = request.tensor.operands[0]
+        coordinates = [Index((), first) for first in op.start]
+        for step, coordinate in zip(op.steps, request.coordinates, strict=True):
+            if step:
+                coordinates[step[0]] += coordinate * step[1]
+        if request.width > 1:
+            step = op.steps[lane_axis(request.tensor.shape)]
+            if step is None:
+                return self._splat(source, coordinates, request.vector)
+            if step != (lane_axis(source.shape), 1):
+                return None
+        return self._at(source, coordinates, request.width)
+
+    @_view.register
+    def _(self, op: views.Pad, request: _Request) -> str | None:
+        source, fill = request.tensor.operands
+        coordinates, inside = [], []
+        for axis, ((before, after), extent) in enumerate(zip(op.margins, source.shape, strict=True)):
+            coordinates.append(request.coordinates[axis] + -before)
+            if before or after:
+                if request.may_straddle(axis, before, extent):
+                    return None
+                inside.append(f"(uint)({coordinates[-1]}) < {extent}u")
+        result = self._block.variable(request.vector, self._splat(fill, [], request.vector))
+        with self._block.scope(f"if ({' && '.join(inside)})"):
+            self._block.line(f"{result} = {self._at(source, coordinates, request.width)};")
+        return result
+
+    @_view.register
+    def _(self, op: views.Mirror, request: _Request) -> str | None:
+        source = request.tensor.operands[0]
+        coordinates = list(request.coordinates)
+        for axis, (margin, extent) in enumerate(zip(op.margins, source.shape, strict=True)):
+            if any(margin):
+                if request.runs_along(axis):
+                    return None
+                call = f"mirror({coordinates[axis] + -margin[0]}, {extent}, {int(op.repeat_edge)})"
+                coordinates[axis] = Index.named(self._block.let("int", call))
+        return self._at(source, coordinates, request.width)
+
+    @_view.register
+    def _(self, op: views.Take, request: _Request) -> str | None:
+        if request.runs_along(op.axis):
+            return None
+        source, table = request.tensor.operands
+        index = Index.named(self._at(table, [request.coordinates[op.axis]], 1))
+        return self._at(source, request.moved(op.axis, index), request.width)
+
+    @_view.register
+    def _(self, op: views.Concat, request: _Request) -> str | None:
+        parts = request.tensor.operands
+        if request.may_straddle(op.axis, *(part.shape[op.axis] for part in parts)):
+            return None
+        coordinate, start = request.coordinates[op.axis], 0
+        result = self._block.variable(request.vector)
+        for number, part in enumerate(parts, 1):
+            end = start + part.shape[op.axis]
+            test = f"if ({coordinate} < {end})" if number < len(parts) else ""
+            with self._block.scope(f"else {test}".strip() if start else test):
+                value = self._at(part, request.moved(op.axis, coordinate + -start), request.width)
+                self._block.line(f"{result} = {value};")
+            start = end
+        return result

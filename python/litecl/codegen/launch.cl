@@ -1,0 +1,28 @@
+{# Runs chains of bodies side by side. The bodies of one chain follow each other within a group. #}
+__kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1)))
+{% if group_size == 1 %}
+{# The bodies are vector code already: this keeps Intel's compiler from vectorising across groups. #}
+__attribute__((vec_type_hint(float4)))
+{% endif %}
+void {{ name }}({{ parameters | join(", ") }}) {
+{% if scratch %}
+  __local float4 scratch[{{ scratch }}];
+{% endif %}
+  const int group = get_group_id(0), tid = {{ "get_local_id(0)" if group_size > 1 else 0 }};
+{% for chain in chains %}
+  {{ "else " if not loop.first }}{{ "if (group < %d) " % chain.end if not loop.last }}{
+  {% if chain.run > 1 %}
+    const int first = (group - {{ chain.start }}) * {{ chain.run }};
+    for (int tile = first; tile < min(first + {{ chain.run }}, {{ chain.tiles }}); ++tile)
+  {% else %}
+    const int tile = group - {{ chain.start }};
+  {% endif %}
+  {% for call in chain.calls %}
+    {% if not loop.first and group_size > 1 %}
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    {% endif %}
+    {{ call }}, tile, tid, {{ "(__local char*)scratch" if scratch else 0 }});
+  {% endfor %}
+  }
+{% endfor %}
+}

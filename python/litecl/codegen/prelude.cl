@@ -1,0 +1,10 @@
+#define INLINE static inline __attribute__((always_inline))
+
+// Indices are signed, so that compilers can fold constants into addresses, but never negative
+// where they are divided.
+INLINE int udiv(const int a, const int b) { return (int)((uint)a / (uint)b); }
+INLINE int umod(const int a, const int b) { return (int)((uint)a % (uint)b); }
+
+INLINE int mirror(const int i, const int extent, const int repeat_edge) {
+  return min(max(i, -i - repeat_edge), 2 * extent - 2 + repeat_edge - i);
+}

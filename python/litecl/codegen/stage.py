@@ -1,0 +1,43 @@
+"""A kernel template with all its blanks filled in, before any source is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from litecl.codegen.values import Vector
+from litecl.graph.tensor import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Read:
+    """The accessor `name(coordinates...)`: `width` elements along the last axis, from a multiple of `width`.
+
+    The coordinates must be in range. Lanes past the end of the axis are zero.
+    """
+
+    tensor: Tensor
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class Write:
+    """The hook `store(value, coordinates...)`, for `tensor` seen as `shape`. It drops spare lanes."""
+
+    tensor: Tensor
+    shape: Shape
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A body that is called for each `tile` below `tiles`, by each thread `tid` of a group."""
+
+    template: Path
+    tiles: int
+    reads: dict[str, Read]
+    write: Write
+    constants: dict[str, int]  # an enum in the body, and variables of the template
+    types: dict[str, Vector] = field(default_factory=dict)  # typedefs, and variables of the template
+    snippets: dict[str, object] = field(default_factory=dict)  # variables of the template alone
+    scratch: int = 0  # bytes of local memory

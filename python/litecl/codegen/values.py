@@ -1,0 +1,62 @@
+"""OpenCL C's types and literals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from litecl.graph.tensor import Array, DType
+
+_SCALARS = {
+    "float16": "half",
+    "float32": "float",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+}
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A type: `width` values of `dtype`. It prints as its name."""
+
+    dtype: DType
+    width: int = 1
+
+    @property
+    def scalar(self) -> str:
+        return _SCALARS[self.dtype.name]
+
+    @property
+    def suffix(self) -> str:
+        return str(self.width) if self.width > 1 else ""
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.itemsize * self.width
+
+    def __str__(self) -> str:
+        return self.scalar + self.suffix
+
+    def lanes(self, value: str, first: int, count: int) -> str:
+        """Some neighbouring lanes of a value of this type."""
+        if count == self.width:
+            return value
+        return f"{value}.s{''.join(f'{lane:x}' for lane in range(first, first + count))}"
+
+
+def literal(value: Array) -> str:
+    number = value.reshape(())[()]
+    if value.dtype.kind != "f":
+        return str(number)
+    if np.isfinite(number):
+        return f"{np.float32(number)!s}f"  # the shortest text that reads back as the same float
+    return "NAN" if np.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+
+
+def pieces(count: int) -> list[tuple[int, int]]:
+    """`count` lanes cut into whole vectors, widest first, each as its first lane and its width."""
+    return [(count & -(2 * width), width) for width in (16, 8, 4, 2, 1) if count & width]

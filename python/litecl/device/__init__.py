@@ -1,0 +1,1 @@
+"""What is known about devices, as plain data. Nothing here calls OpenCL."""

@@ -1,0 +1,1 @@
+"""The computation as immutable tensors, each holding the operation that makes it."""

@@ -1,0 +1,135 @@
+"""Chooses the tensors that are written to memory. The others are computed where they are used."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from litecl.graph.elementwise import Map
+from litecl.graph.heavy import Heavy
+from litecl.graph.tensor import Input, Tensor, topological
+from litecl.graph.views import Concat, Pad, Reshape, View, is_weight
+
+# Loads in one accessor, and operations from its result to its furthest load. They bound the size of
+# the generated code, its nesting, and the number of arguments of a launch.
+_MOST_LOADS = 24
+_DEEPEST = 32
+
+
+@dataclass(frozen=True)
+class Group:
+    """The work that writes `target`: a kernel for `anchor` with the rest in its store hook, or a map."""
+
+    target: Tensor
+    anchor: Tensor | None
+
+
+def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
+    """The groups that compute `outputs`, in an order in which they can run.
+
+    `launch_loads` is what one more launch costs, as a number of elements loaded: the device's
+    price for not recomputing a tensor.
+    """
+    roots = set(outputs)
+    order = [
+        tensor
+        for tensor in topological(outputs, stop=is_weight)
+        if tensor in roots or not (is_weight(tensor) or isinstance(tensor.op, Input))
+    ]
+    users: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for tensor in order:
+        for operand in dict.fromkeys(tensor.operands):
+            users[operand].append(tensor)
+
+    stored = roots | _oversized(order)
+    place = {tensor: index for index, tensor in enumerate(order)}
+    anchors: dict[Tensor, Tensor] = {}
+    fused: set[Tensor] = set()
+    # Last first: where two kernels feed one addition, the later one takes it and waits for nothing.
+    for anchor in reversed([tensor for tensor in order if isinstance(tensor.op, Heavy)]):
+        chain = _epilogue(anchor, users, place, stored, fused)
+        fused.update(chain)
+        anchors[chain[-1]] = anchor
+    stored.update(anchors)
+
+    evaluations: dict[Tensor, int] = {}
+    for tensor in reversed(order):
+        wanted = sum(_reads(user, tensor, evaluations[user]) for user in users[tensor])
+        if tensor not in fused and _worth_storing(tensor, len(users[tensor]), wanted, launch_loads):
+            stored.add(tensor)
+        evaluations[tensor] = tensor.size if tensor in stored or tensor in fused else wanted
+    return [Group(tensor, anchors.get(tensor)) for tensor in order if tensor in stored]
+
+
+def _oversized(order: Sequence[Tensor]) -> set[Tensor]:
+    """Tensors to store so that no expression outgrows the limits."""
+    stored: set[Tensor] = set()
+    loads: dict[Tensor, int] = {}
+    depth: dict[Tensor, int] = {}
+
+    def count(operand: Tensor) -> int:
+        return loads.get(operand, 0 if operand.known and operand.size == 1 else 1)
+
+    for tensor in order:
+        if isinstance(tensor.op, Heavy) or tensor.known:
+            continue
+        operands = dict.fromkeys(tensor.operands)
+        for operand in sorted(operands, key=count, reverse=True):
+            too_wide = count(operand) > 1 and sum(map(count, operands)) > _MOST_LOADS
+            if too_wide or depth.get(operand, 0) >= _DEEPEST:
+                stored.add(operand)
+                del loads[operand], depth[operand]
+        loads[tensor] = sum(map(count, operands))
+        depth[tensor] = 1 + max((depth.get(operand, 0) for operand in operands), default=0)
+    return stored
+
+
+def _epilogue(
+    anchor: Tensor,
+    users: dict[Tensor, list[Tensor]],
+    place: dict[Tensor, int],
+    stored: set[Tensor],
+    taken: set[Tensor],
+) -> list[Tensor]:
+    """`anchor` and the longest element-wise run after it of which only the end is needed elsewhere."""
+    chain, length = [anchor], 1
+    waiting = [(place[user], user) for user in users[anchor]]
+    heapq.heapify(waiting)
+    while waiting and chain[-1] not in stored:
+        _, tensor = heapq.heappop(waiting)
+        if tensor in taken or not isinstance(tensor.op, Map | Reshape):
+            break
+        chain.append(tensor)
+        if not waiting:
+            length = len(chain)
+        for user in users[tensor]:
+            if (place[user], user) not in waiting:
+                heapq.heappush(waiting, (place[user], user))
+    return chain[:length]
+
+
+def _reads(user: Tensor, operand: Tensor, evaluations: int) -> int:
+    """How many elements of `operand` are asked for when `evaluations` elements of `user` are."""
+    if isinstance(user.op, Heavy):
+        return sum(
+            user.op.reads(user, i) for i, candidate in enumerate(user.operands) if candidate is operand
+        )
+    if isinstance(user.op, Concat | Pad):
+        return evaluations * operand.size // max(user.size, 1)
+    return evaluations
+
+
+def _worth_storing(tensor: Tensor, users: int, wanted: int, launch_loads: int) -> bool:
+    if isinstance(tensor.op, View):
+        return False
+    if users > 1:
+        return True
+    loads = max(2, sum(not (operand.known and _is_uniform(operand)) for operand in tensor.operands))
+    return wanted * loads > wanted + tensor.size * (loads + 1) + launch_loads
+
+
+def _is_uniform(tensor: Tensor) -> bool:
+    """Whether a known tensor is a scalar, or a broadcast one."""
+    return tensor.size == 1 or (not is_weight(tensor) and tensor.operands[0].size == 1)

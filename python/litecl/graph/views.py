@@ -1,0 +1,204 @@
+"""Operations that only say where an element comes from. Kernels read through them, so they cost no launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from litecl.errors import require
+from litecl.graph.tensor import Array, Op, Shape, Tensor, constant
+
+Margins = tuple[tuple[int, int], ...]  # before and after, for each axis
+
+_WIDEST_CONCAT = 8  # a launch has room for only so many arguments
+
+
+@dataclass(frozen=True)
+class View(Op):
+    foldable = True
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return operands[0].reshape(result.shape)
+
+
+@dataclass(frozen=True)
+class Copy(Reshape):
+    """The same values under another identity, made on the device even if they are known."""
+
+    foldable = False
+
+
+@dataclass(frozen=True)
+class Affine(View):
+    """Transposes, slices, reversals, broadcasts and sliding windows.
+
+    The element at the origin is the operand's at `start`. One step along axis j of the result is
+    `steps[j][1]` steps along axis `steps[j][0]` of the operand, or none if `steps[j]` is None.
+    """
+
+    start: Shape
+    steps: tuple[tuple[int, int] | None, ...]
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        source = operands[0]
+        corner = source[tuple(slice(first, None) for first in self.start)]
+        strides = [source.strides[step[0]] * step[1] if step else 0 for step in self.steps]
+        return np.lib.stride_tricks.as_strided(corner, result.shape, strides, writeable=False)
+
+
+@dataclass(frozen=True)
+class Pad(View):
+    """The first operand inside a border of the second, a scalar."""
+
+    margins: Margins
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return np.pad(operands[0], self.margins, constant_values=operands[1])
+
+
+@dataclass(frozen=True)
+class Mirror(View):
+    margins: Margins
+    repeat_edge: bool
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return np.pad(operands[0], self.margins, "symmetric" if self.repeat_edge else "reflect")
+
+
+@dataclass(frozen=True)
+class Take(View):
+    """The first operand, with one axis looked up in the second: a list of indices that are all in range."""
+
+    axis: int
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return np.take(operands[0], operands[1], self.axis)
+
+
+@dataclass(frozen=True)
+class Concat(View):
+    axis: int
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis)
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether the host computes this tensor ahead of time. A broadcast is not worth storing, though known."""
+    if not tensor.known:
+        return False
+    while isinstance(tensor.op, Reshape):
+        tensor = tensor.operands[0]
+    return not (isinstance(tensor.op, Affine) and tensor.size > tensor.operands[0].size)
+
+
+def replace_axis(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    require(math.prod(shape) == x.size, f"cannot reshape {list(x.shape)} to {list(shape)}")
+    return x if tuple(shape) == x.shape else Tensor(Reshape(), (x,), tuple(shape), x.dtype)
+
+
+def copy(x: Tensor) -> Tensor:
+    return Tensor(Copy(), (x,), x.shape, x.dtype)
+
+
+def affine(
+    x: Tensor, shape: Sequence[int], steps: Sequence[tuple[int, int] | None], start: Shape | None = None
+) -> Tensor:
+    moves = [(step, extent) for step, extent in zip(steps, shape, strict=True) if extent != 1]
+    if moves == [((axis, 1), extent) for axis, extent in enumerate(x.shape) if extent != 1]:
+        return reshape(x, shape)
+    return Tensor(Affine(start or (0,) * x.rank, tuple(steps)), (x,), tuple(shape), x.dtype)
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    return affine(x, [x.shape[axis] for axis in order], [(axis, 1) for axis in order])
+
+
+def strided(x: Tensor, picks: Mapping[int, range]) -> Tensor:
+    """`x` with only the positions that `picks` lists along some axes."""
+    ranges = [picks.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
+    steps = [(axis, picked.step) for axis, picked in enumerate(ranges)]
+    return affine(x, [len(picked) for picked in ranges], steps, tuple(picked.start for picked in ranges))
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    extra = len(shape) - x.rank
+    fits = extra >= 0 and all(extent in (1, shape[extra + axis]) for axis, extent in enumerate(x.shape))
+    require(fits, f"cannot broadcast {list(x.shape)} to {list(shape)}")
+    steps = [None if extent == 1 else (axis, 1) for axis, extent in enumerate(x.shape)]
+    return affine(x, shape, [None] * extra + steps)
+
+
+def repeat(x: Tensor, axis: int, times: int) -> Tensor:
+    """Each element `times` times in a row along `axis`."""
+    extent = x.shape[axis]
+    spaced = reshape(x, replace_axis(x.shape, axis, extent, 1))
+    copies = broadcast(spaced, replace_axis(x.shape, axis, extent, times))
+    return reshape(copies, replace_axis(x.shape, axis, extent * times))
+
+
+def take(x: Tensor, axis: int, indices: Array) -> Tensor:
+    times = len(indices) // x.shape[axis]
+    if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
+        return repeat(x, axis, times)  # needs no table
+    shape = replace_axis(x.shape, axis, len(indices))
+    return Tensor(Take(axis), (x, constant(indices, np.int32)), shape, x.dtype)
+
+
+def _with_margins(x: Tensor, margins: Margins) -> Shape:
+    require(len(margins) == x.rank, "the paddings do not match the input's rank")
+    require(all(min(margin) >= 0 for margin in margins), "a padding is negative")
+    return tuple(extent + sum(margin) for extent, margin in zip(x.shape, margins, strict=True))
+
+
+def pad(x: Tensor, margins: Margins, fill: Tensor | float = 0) -> Tensor:
+    shape = _with_margins(x, margins)
+    border = reshape(fill, ()) if isinstance(fill, Tensor) else constant(fill, x.dtype)
+    return x if shape == x.shape else Tensor(Pad(margins), (x, border), shape, x.dtype)
+
+
+def pad_to_multiple(x: Tensor, multiples: Mapping[int, int]) -> Tensor:
+    """`x` with zeros appended until the given axes are whole multiples."""
+    return pad(x, tuple((0, -extent % multiples.get(axis, 1)) for axis, extent in enumerate(x.shape)))
+
+
+def mirror(x: Tensor, margins: Margins, repeat_edge: bool) -> Tensor:
+    shape = _with_margins(x, margins)
+    room = all(max(margin) < extent + repeat_edge for extent, margin in zip(x.shape, margins, strict=True))
+    require(room, "a padding is wider than the axis that it mirrors")
+    return x if shape == x.shape else Tensor(Mirror(margins, repeat_edge), (x,), shape, x.dtype)
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    first = parts[0]
+    alike = all(
+        part.rank == first.rank and replace_axis(part.shape, axis) == replace_axis(first.shape, axis)
+        for part in parts
+    )
+    require(alike, "the inputs differ in shape off the joining axis")
+    parts = [part for part in parts if part.shape[axis]] or [first]
+    while len(parts) > _WIDEST_CONCAT:
+        parts = [concat(parts[i : i + _WIDEST_CONCAT], axis) for i in range(0, len(parts), _WIDEST_CONCAT)]
+    if len(parts) == 1:
+        return parts[0]
+    shape = replace_axis(first.shape, axis, sum(part.shape[axis] for part in parts))
+    return Tensor(Concat(axis), tuple(parts), shape, first.dtype)
+
+
+def depth_to_space(x: Tensor, block: Shape) -> Tensor:
+    """[batch, *space, *block * channels] to [batch, *space times block, channels]."""
+    batch, *space, depth = x.shape
+    channels, count = depth // math.prod(block), len(block)
+    cells = reshape(x, (batch, *space, *block, channels))
+    order = (0, *(axis + shift for axis in range(1, count + 1) for shift in (0, count)), 2 * count + 1)
+    return reshape(transpose(cells, order), (batch, *map(int.__mul__, space, block), channels))

@@ -1,0 +1,1 @@
+"""The delegate's life cycle: TFLite nodes in, a Graph out."""

@@ -1,0 +1,134 @@
+"""Decides which nodes of a subgraph the delegate takes."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from litecl._shim import Context
+from litecl.errors import Declined, LiteclError
+from litecl.graph.tensor import Tensor
+from litecl.host.importer import Importer
+from litecl.host.model import read_subgraph
+from litecl.host.partition import Partition
+from litecl.runtime.engine import Engine
+
+_log = logging.getLogger("litecl")
+
+_SMALLEST_ISLAND = 3  # fewer nodes than this, between declined ones, are not worth two copies
+
+
+@dataclass(frozen=True)
+class Refusal:
+    node: int
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """What became of one subgraph."""
+
+    nodes: int
+    declined: list[Refusal]
+    # The partitions that still exist, by their first node.
+    partitions: WeakValueDictionary[int, Partition] = field(default_factory=WeakValueDictionary)
+
+
+class Claim:
+    """The shim replaces `nodes`, and calls `partition` for each part that the host cuts them into."""
+
+    def __init__(self, context: Context, engine: Engine) -> None:
+        self._engine = engine
+        self._subgraph = subgraph = read_subgraph(context)
+        self._reasons: dict[int, str] = {}
+        self._constants: dict[int, Tensor] = {}  # every tensor that is the same on every invoke
+        self._folded: list[int] = []  # the nodes that make those
+        self._readers: dict[int, list[int]] = defaultdict(list)
+        self._import_all()
+        if self._reasons and engine.options.fallback == "error":
+            first = self._refusals()[0]
+            raise LiteclError(
+                f"{first.operator} (node {first.node}) was declined: {first.reason}. Declined in all: "
+                f"{len(self._reasons)} of {len(subgraph.nodes)} nodes; fallback=cpu runs them on the CPU"
+            )
+        if self._reasons:
+            self._limit_partitions(context)
+            self._leave_constants_to_their_readers()
+        self.report = Report(len(subgraph.nodes), self._refusals())
+        for refusal in self.report.declined:
+            _log.info("%s (node %d) stays on the CPU: %s", refusal.operator, refusal.node, refusal.reason)
+
+    @property
+    def nodes(self) -> list[int]:
+        return [index for index in self._subgraph.nodes if index not in self._reasons]
+
+    def partition(self, nodes: list[int], inputs: list[int], outputs: list[int]) -> Partition:
+        folded = set(self._folded)
+        computed = [self._subgraph.nodes[index] for index in nodes if index not in folded]
+        # Other partitions hold the constants themselves, so only the model's outputs need writing.
+        unread = {index for index in outputs if index in self._constants} - self._subgraph.outputs
+        wanted = [index for index in outputs if index not in unread]
+        partition = Partition(self._engine, self._subgraph, self._constants, computed, inputs, wanted)
+        self.report.partitions[nodes[0]] = partition
+        return partition
+
+    def _refusals(self) -> list[Refusal]:
+        nodes = self._subgraph.nodes
+        return [Refusal(index, nodes[index].name, reason) for index, reason in sorted(self._reasons.items())]
+
+    def _import_all(self) -> None:
+        importer, tensors = Importer(self._subgraph, {}), self._subgraph.tensors
+        for node in self._subgraph.nodes.values():
+            inputs = [index for index in node.inputs if index >= 0]
+            for index in inputs:
+                self._readers[index].append(node.index)
+            try:
+                importer.add(node)
+            except Declined as refusal:
+                self._reasons[node.index] = str(refusal)
+                continue
+            results = {index: importer.values[index] for index in node.outputs}
+            fixed = all(index in self._constants or tensors[index].data is not None for index in inputs)
+            if fixed and all(tensor.known for tensor in results.values()):
+                self._constants.update(results)
+                self._folded.append(node.index)
+
+    def _limit_partitions(self, context: Context) -> None:
+        options, folded = self._engine.options, set(self._folded)
+        parts = [
+            [index for index in nodes if index not in folded] for nodes, _, _ in context.preview(self.nodes)
+        ]
+        for rank, nodes in enumerate(sorted(parts, key=len, reverse=True)):
+            if options.max_partitions and rank >= options.max_partitions:
+                reason = f"its partition is not among the {options.max_partitions} largest (max_partitions)"
+            elif len(nodes) < (options.min_partition_nodes or 0):
+                reason = (
+                    f"its partition has fewer than {options.min_partition_nodes} nodes (min_partition_nodes)"
+                )
+            elif (
+                options.min_partition_nodes is None
+                and len(nodes) < _SMALLEST_ISLAND
+                and self._is_island(nodes)
+            ):
+                reason = "it is in a small island between declined nodes"
+            else:
+                continue
+            self._reasons.update(dict.fromkeys(nodes, reason))
+
+    def _is_island(self, part: list[int]) -> bool:
+        nodes = self._subgraph.nodes
+        left_behind = {index for number in self._reasons for index in nodes[number].outputs}
+        fed = any(index in left_behind for number in part for index in nodes[number].inputs)
+        return fed and any(self._read_on_cpu(number) for number in part)
+
+    def _read_on_cpu(self, node: int) -> bool:
+        outputs = self._subgraph.nodes[node].outputs
+        return any(reader in self._reasons for index in outputs for reader in self._readers[index])
+
+    def _leave_constants_to_their_readers(self) -> None:
+        for node in reversed(self._folded):
+            if self._read_on_cpu(node):
+                self._reasons[node] = "it makes a constant for a node on the CPU"

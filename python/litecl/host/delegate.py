@@ -1,0 +1,36 @@
+"""The object behind a TfLiteDelegate."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+
+from litecl._shim import Context, NativeDelegate
+from litecl.host.claim import Claim, Report
+from litecl.options import parse_options
+from litecl.runtime.engine import Engine
+
+_MOST_REPORTS = 256  # one delegate may serve any number of interpreters in its life
+
+
+class Delegate:
+    def __init__(self, options: Mapping[str, object]) -> None:
+        self.engine = Engine(parse_options(options))
+        self.reports: deque[Report] = deque(maxlen=_MOST_REPORTS)
+
+    def claim(self, context: Context) -> Claim:
+        """Called by the host once for each subgraph."""
+        claim = Claim(context, self.engine)
+        self.reports.append(claim.report)
+        return claim
+
+
+class LoadedDelegate:
+    """Stands in for what a host's own `load_delegate` returns, so that litecl need not import a host."""
+
+    def __init__(self, options: Mapping[str, object]) -> None:
+        self._delegate = Delegate(options)
+        self._native = NativeDelegate(self._delegate)
+
+    def _get_native_delegate_pointer(self) -> int:
+        return self._native.address

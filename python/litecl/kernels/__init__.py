@@ -1,0 +1,1 @@
+"""A module for each family of kernels, with its template beside it."""

@@ -1,0 +1,103 @@
+"""Estimates a variant's time from counts of what it does, so that `tuning=fast` times nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from litecl.device.info import DeviceInfo
+from litecl.device.traits import Traits
+
+
+class Work(NamedTuple):
+    """One stage. Counts are for each thread unless they say otherwise."""
+
+    tiles: int
+    arithmetic: float  # multiply-adds on single values; on a CPU, on vectors
+    loads: float  # accessor calls
+    lines: float  # cache lines that those touch, counted for a whole wave of threads
+    trips: float  # waits for global memory that cannot overlap
+    traffic: float  # distinct bytes that a tile reads and writes
+    stores: float = 1
+    local: float = 0  # 16-byte accesses to local memory
+    barriers: float = 0
+    registers: int = 32
+    scratch: int = 0
+    code: float = 0  # instructions in the body, which a launch has to fetch
+
+
+class Terms(NamedTuple):
+    """Quantities to which a stage's time is about proportional, each where it is the bottleneck."""
+
+    launches: float
+    rounds: float  # of groups that are resident together
+    trips: float
+    barriers: float
+    serial_arithmetic: float
+    serial_loads: float
+    serial_local: float
+    code: float
+    tiles: float
+    arithmetic: float
+    loads: float
+    lines: float
+    stores: float
+    local: float
+    traffic: float
+
+
+# Nanoseconds for one of each term.
+GPU = Terms(2500, 300, 350, 30, 1.0, 8, 4, 0.5, 20, 1.0, 12, 4, 20, 10, 0.012)
+CPU = Terms(10000, 0, 0, 0, 0, 0, 0, 0, 6, 0.16, 0.25, 0, 1, 0, 0.01)
+
+WAVE = 32
+_RESIDENT_THREADS, _RESIDENT_REGISTERS, _RESIDENT_SCRATCH = 2048, 65536, 220 << 10
+
+
+def terms(work: Work, device: DeviceInfo, traits: Traits) -> Terms:
+    share = -(-work.tiles // device.compute_units)
+    resident = min(
+        min(_RESIDENT_THREADS, _RESIDENT_REGISTERS // work.registers) // traits.group_size,
+        _RESIDENT_SCRATCH // (work.scratch or 1),
+    )
+    rounds = max(1, share / max(resident, 1))
+    return Terms(
+        launches=1,
+        rounds=rounds,
+        trips=rounds * work.trips,
+        barriers=rounds * work.barriers,
+        serial_arithmetic=rounds * work.arithmetic,
+        serial_loads=rounds * work.loads,
+        serial_local=rounds * work.local,
+        code=work.code,
+        tiles=share,
+        arithmetic=share * work.arithmetic,
+        loads=share * work.loads,
+        lines=share * work.lines,
+        stores=share * work.stores,
+        local=share * work.local,
+        traffic=share * work.traffic,
+    )
+
+
+# A stage after the first costs the host a launch, which takes longer than the GPU needs to start one.
+_EXTRA_STAGE_NS = 3000
+# A body of one tile can follow another in the same group, and often saves a launch.
+_SINGLE_TILE_NS = -2000
+
+
+def estimate(stages: Sequence[Work], device: DeviceInfo, traits: Traits) -> float:
+    """Nanoseconds. Only comparisons between variants of one job mean anything."""
+    weights = CPU if device.is_cpu else GPU
+    time = sum(
+        sum(map(float.__mul__, map(float, weights), map(float, terms(work, device, traits))))
+        for work in stages
+    )
+    if device.is_cpu:
+        return time
+    return time + _EXTRA_STAGE_NS * (len(stages) - 1) + _SINGLE_TILE_NS * (stages[-1].tiles == 1)
+
+
+def lines_touched(pieces: float, size: float, stride: float) -> float:
+    """Cache lines under `pieces` runs of `size` bytes that start `stride` bytes apart."""
+    return max(1, pieces * min(max(size, 128), max(stride, size)) / 128)

@@ -1,0 +1,45 @@
+{# The start and the end that all matrix kernels share. Between them, the thread at (`row`, `column`)
+   of team `slice` adds to acc[i][j] its share of row m0 + row + i * ROW_THREADS, at the vector
+   column + j * COLUMNS of the tile. #}
+{% macro begin() %}
+const int place = umod(tile, TILES_M * TILES_N), plane = udiv(tile, TILES_M * TILES_N);
+const int m0 = TILE_M * (M_FIRST ? umod(place, TILES_M) : udiv(place, TILES_N));
+const int n0 = TILE_N * (M_FIRST ? udiv(place, TILES_M) : umod(place, TILES_N));
+const int group = umod(plane, GROUPS), split = udiv(plane, GROUPS);
+
+acc_t acc[ROWS][VECTORS];
+#pragma unroll
+for (int i = 0; i < ROWS; ++i) {
+  #pragma unroll
+  for (int j = 0; j < VECTORS; ++j) acc[i][j] = (acc_t)(0);
+}
+{% endmacro %}
+
+{% macro finish() %}
+{% if SLICES > 1 %}
+enum { ACROSS = TILE_N / WIDTH, SUMS = TILE_M * ACROSS };
+__local acc_t* sums = (__local acc_t*)scratch;
+{% endif %}
+#pragma unroll
+for (int i = 0; i < ROWS; ++i) {
+  #pragma unroll
+  for (int j = 0; j < VECTORS; ++j) {
+{% if SLICES > 1 %}
+    sums[slice * SUMS + (row + i * ROW_THREADS) * ACROSS + column + j * COLUMNS] = acc[i][j];
+{% else %}
+    const int m = m0 + row + i * ROW_THREADS, n = n0 + (column + j * COLUMNS) * WIDTH;
+    if ((M % TILE_M == 0 || m < M) && (N % TILE_N == 0 || n < N)) store(acc[i][j], split * M + m, group, n);
+{% endif %}
+  }
+}
+{% if SLICES > 1 %}
+barrier(CLK_LOCAL_MEM_FENCE);
+for (int e = tid; e < SUMS; e += THREADS) {
+  acc_t sum = sums[e];
+  #pragma unroll {{ [SLICES - 1, 15] | min }}
+  for (int s = 1; s < SLICES; ++s) sum += sums[s * SUMS + e];
+  const int m = m0 + udiv(e, ACROSS), n = n0 + umod(e, ACROSS) * WIDTH;
+  if (m < M && n < N) store(sum, split * M + m, group, n);
+}
+{% endif %}
+{% endmacro %}

@@ -1,0 +1,124 @@
+"""Convolutions as matrix products whose left side is a view of the input: implicit GEMM."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from litecl.codegen.stage import Write
+from litecl.graph import views
+from litecl.graph.heavy import Conv
+from litecl.graph.tensor import Tensor
+from litecl.kernels.variant import Job, Variant, ceil_div
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """For each of `groups` groups, [m, k] by [k, n], where k runs over taps and then channels."""
+
+    result: Tensor
+    groups: int
+    m: int
+    n: int
+    taps: tuple[int, int]  # all but the innermost axis of the filter, and that one
+    channels: int
+
+    @staticmethod
+    def of(result: Tensor) -> Gemm:
+        x, filters = result.operands
+        outputs, *taps, channels = filters.shape
+        groups = x.shape[-1] // channels
+        split_taps = (math.prod(taps[:-1]), taps[-1])
+        return Gemm(result, groups, result.size // outputs, outputs // groups, split_taps, channels)
+
+    @cached_property
+    def k(self) -> int:
+        return math.prod(self.taps) * self.channels
+
+    def left(self) -> Tensor:
+        """[groups, m, *taps, channels]"""
+        assert isinstance(self.result.op, Conv)
+        patches = self.result.op.window.patches(self.result.operands[0])
+        grouped = views.reshape(patches, (self.m, *self.taps, self.groups, self.channels))
+        return views.transpose(grouped, (3, 0, 1, 2, 4))
+
+    def right(self, panel: int) -> Tensor:
+        """[groups, panels, k, panel]: n is cut into panels, and the last is filled up with zeros."""
+        filters = views.reshape(self.result.operands[1], (self.groups, self.n, self.k))
+        padded = views.pad_to_multiple(filters, {1: panel})
+        panels = views.reshape(padded, (self.groups, ceil_div(self.n, panel), panel, self.k))
+        return views.transpose(panels, (0, 1, 3, 2))
+
+
+@dataclass(frozen=True)
+class GemmVariant(Variant):
+    """The threads of a group form `slices` teams that share k. In each team, `columns` threads lie
+    along n and the rest along m, and every thread adds up `rows` by `vectors` vectors of `width`."""
+
+    gemm: Gemm
+    width: int
+    rows: int
+    vectors: int
+    columns: int
+    slices: int
+
+    @property
+    def row_threads(self) -> int:
+        return self.job.threads // (self.columns * self.slices)
+
+    @property
+    def tile_m(self) -> int:
+        return self.rows * self.row_threads
+
+    @property
+    def tile_n(self) -> int:
+        return self.columns * self.vectors * self.width
+
+    @property
+    def tiles(self) -> int:
+        return self.gemm.groups * ceil_div(self.gemm.m, self.tile_m) * ceil_div(self.gemm.n, self.tile_n)
+
+    @property
+    def slice_scratch(self) -> int:
+        """Bytes through which the teams add up their sums."""
+        return self.slices * self.tile_m * self.tile_n * 4 if self.slices > 1 else 0
+
+    @property
+    def stores(self) -> int:
+        return ceil_div(self.rows * self.vectors, self.slices)
+
+    @property
+    def write(self) -> Write:
+        return Write(self.gemm.result, (self.gemm.m, self.gemm.groups, self.gemm.n), self.width)
+
+    @property
+    def constants(self) -> dict[str, int]:
+        """What gemm.cl needs."""
+        gemm = self.gemm
+        return {
+            "THREADS": self.job.threads,
+            "GROUPS": gemm.groups,
+            "M": gemm.m,
+            "N": gemm.n,
+            "TILE_M": self.tile_m,
+            "TILE_N": self.tile_n,
+            "TILES_M": ceil_div(gemm.m, self.tile_m),
+            "TILES_N": ceil_div(gemm.n, self.tile_n),
+            # Neighbouring tiles share whichever side would not stay in a cache.
+            "M_FIRST": gemm.n > gemm.m,
+            "WIDTH": self.width,
+            "ROWS": self.rows,
+            "VECTORS": self.vectors,
+            "ROW_THREADS": self.row_threads,
+            "COLUMNS": self.columns,
+            "SLICES": self.slices,
+        }
+
+
+def applies(job: Job) -> bool:
+    return isinstance(job.tensor.op, Conv)
+
+
+def mostly_empty(tile: int, extent: int) -> bool:
+    return tile >= 2 * extent

@@ -1,0 +1,124 @@
+"""A matrix product tiled in registers alone: for CPUs, and on GPUs for thin or shallow products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from litecl.codegen.stage import Read, Stage
+from litecl.codegen.values import Vector
+from litecl.kernels.cost import WAVE, Work, lines_touched
+from litecl.kernels.gemm import Gemm, GemmVariant, mostly_empty
+from litecl.kernels.gemm import applies as applies
+from litecl.kernels.variant import Job, ceil_div, next_power_of_two, powers_of_two
+
+_LOADS_IN_FLIGHT = 32  # how far a GPU's loops are unrolled
+
+
+@dataclass(frozen=True)
+class Direct(GemmVariant):
+    depth: int
+
+    @property
+    def _steps(self) -> int:
+        return ceil_div(self.gemm.channels, self.depth * self.slices)
+
+    def _unroll(self) -> list[int]:
+        """For the loops over both axes of the taps, the steps, and the channels of a step."""
+        if self.job.device.is_cpu:
+            return [1, 1, 1, 1]  # the staged row must stay in memory, from where a broadcast is free
+        room = max(1, _LOADS_IN_FLIGHT // (self.rows + self.depth * self.vectors))
+        factors = [self.depth]
+        for extent in (self._steps, *reversed(self.gemm.taps)):
+            factors.insert(0, min(extent, room))
+            room = max(1, room // extent)
+        return factors
+
+    def work(self) -> list[Work]:
+        gemm = self.gemm
+        passes = math.prod(gemm.taps) * self._steps
+        depth = min(self.depth, gemm.channels)
+        pieces = 1 if self.job.device.is_cpu or gemm.channels % self.depth == 0 else depth
+        products = depth * self.rows * self.vectors * (1 if self.job.device.is_cpu else self.width)
+        columns = min(self.columns, WAVE)
+        slices = min(self.slices, WAVE // columns)
+        left_lines = lines_touched(WAVE / (columns * slices), slices * depth * 4, gemm.channels * 4)
+        right_lines = lines_touched(slices, columns * self.width * 4, gemm.n * depth * 4)
+        left_loads, right_loads = self.rows * pieces, depth * self.vectors
+        if self.job.device.is_cpu:
+            products = max(products, 8 * depth)  # fewer sums than this wait for each other
+            left_loads *= 4
+        unrolled = math.prod(self._unroll()[:3])
+        sums = self.rows * self.vectors
+        return [
+            Work(
+                tiles=self.tiles,
+                arithmetic=passes * products,
+                loads=passes * (left_loads + right_loads),
+                lines=passes * (left_loads * left_lines + right_loads * right_lines),
+                trips=passes / unrolled,
+                traffic=4 * (self.tile_m * gemm.channels * gemm.taps[0] + gemm.k * self.tile_n),
+                stores=self.stores,
+                local=(sums + self.stores * self.slices / 2) * (self.slices > 1),
+                barriers=self.slices > 1,
+                registers=32 + self.width * sums + 4 * self.rows + 8 * unrolled,
+                scratch=self.slice_scratch,
+                code=unrolled * (products + 8 * left_loads) + 30 * self.stores,
+            )
+        ]
+
+    def stages(self) -> list[Stage]:
+        gemm, dtype = self.gemm, self.gemm.result.dtype
+        # A CPU streams through one narrow panel; a GPU's threads spread over whole rows.
+        panel = self.tile_n if self.job.device.is_cpu else ceil_div(gemm.n, self.width) * self.width
+        return [
+            Stage(
+                Path(__file__).with_suffix(".cl"),
+                tiles=self.tiles,
+                reads={"left": Read(gemm.left(), self.depth), "right": Read(gemm.right(panel), self.width)},
+                write=self.write,
+                constants={
+                    **self.constants,
+                    "TAPS_Y": gemm.taps[0],
+                    "TAPS_X": gemm.taps[1],
+                    "CHANNELS": gemm.channels,
+                    "DEPTH": self.depth,
+                    "STEPS": self._steps,
+                    "PANEL": panel,
+                },
+                types={"acc_t": Vector(dtype, self.width), "run_t": Vector(dtype, self.depth)},
+                snippets={"unroll": self._unroll()},
+                scratch=self.slice_scratch,
+            )
+        ]
+
+
+def candidates(job: Job) -> Iterator[Direct]:
+    gemm = Gemm.of(job.tensor)
+    return _for_cpu(job, gemm) if job.device.is_cpu else _for_gpu(job, gemm)
+
+
+def _for_cpu(job: Job, gemm: Gemm) -> Iterator[Direct]:
+    width = job.vector_width(gemm.n)
+    sums = job.traits.registers // job.traits.vector_width * 3 // 4
+    for vectors in (1, 2, 3, 4, 8):
+        if vectors <= ceil_div(gemm.n, width):
+            rows = min(sums // vectors, gemm.m, 8)
+            yield Direct(job, gemm, width, rows, vectors, 1, 1, min(16, next_power_of_two(gemm.channels)))
+
+
+def _for_gpu(job: Job, gemm: Gemm) -> Iterator[Direct]:
+    width, depth = job.vector_width(gemm.n), job.vector_width(gemm.channels)
+    for rows, vectors in ((1, 1), (2, 1), (4, 1), (2, 2), (4, 2)):
+        for columns in powers_of_two(min(16, job.threads)):
+            if mostly_empty(columns * vectors, ceil_div(gemm.n, width)):
+                break
+            for slices in powers_of_two(job.threads // columns):
+                if mostly_empty(slices, ceil_div(gemm.channels, depth)):
+                    break
+                variant = Direct(job, gemm, width, rows, vectors, columns, slices, depth)
+                idle = rows > 1 and mostly_empty(variant.tile_m, gemm.m)
+                if not idle and variant.slice_scratch <= job.device.local_memory:
+                    yield variant

@@ -1,0 +1,26 @@
+"""Writes a tensor that no other kernel could take into its store hook."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from litecl.codegen.position import lane_axis
+from litecl.codegen.stage import Read, Stage, Write
+from litecl.graph import views
+from litecl.kernels.variant import Job, ceil_div
+
+
+def stage(job: Job) -> Stage:
+    tensor = job.tensor
+    extent = tensor.shape[lane_axis(tensor.shape)] if tensor.size > 1 else 1
+    if extent < job.traits.vector_width:  # too short to fill a vector: run across the rows
+        extent = tensor.size
+    rows, width = tensor.size // extent, job.vector_width(extent)
+    vectors = ceil_div(extent, width)
+    return Stage(
+        Path(__file__).with_suffix(".cl"),
+        tiles=ceil_div(rows * vectors, job.threads),
+        reads={"input": Read(views.reshape(tensor, (rows, extent)), width)},
+        write=Write(tensor, (rows, extent), width),
+        constants={"THREADS": job.threads, "ROWS": rows, "VECTORS": vectors, "WIDTH": width},
+    )

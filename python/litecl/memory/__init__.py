@@ -1,0 +1,1 @@
+"""Lifetimes in, places out."""

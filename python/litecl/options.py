@@ -1,0 +1,105 @@
+"""The delegate's options: their names, values and defaults."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from litecl.device.profiles import PROFILES
+from litecl.errors import OptionError
+
+_OFF = ("off", "none", "false", "no", "0")
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"use one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _count(text: str) -> int:
+    try:
+        number = float(text)
+    except ValueError:
+        number = -1.0
+    if number < 0 or not number.is_integer():
+        raise ValueError("use a whole number, 0 or more")
+    return int(number)
+
+
+def _automatic_count(text: str) -> int | None:
+    return None if text.lower() in ("auto", "none") else _count(text)
+
+
+def _profile(text: str) -> str | None:
+    return None if text.lower() in _OFF else _one_of(*PROFILES)(text)
+
+
+def default_cache_dir() -> Path:
+    return platformdirs.user_cache_path("litecl")
+
+
+def _cache_dir(text: str) -> Path | None:
+    if text.lower() in ("auto", "on", "true", "yes", "1"):
+        return default_cache_dir()
+    return None if text.lower() in _OFF else Path(text).expanduser().absolute()
+
+
+def _about(parse: Callable[[str], object], help: str) -> dict[str, Any]:
+    return {"parse": parse, "help": help}
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = field(default="auto", metadata=_about(str.lower, "auto, an index, or part of a name."))
+    precision: str = field(default="fp32", metadata=_about(_one_of("fp32"), "fp32."))
+    tuning: str = field(default="fast", metadata=_about(_one_of("fast"), "fast."))
+    storage: str = field(
+        default="auto", metadata=_about(_one_of("auto", "smallest", "buffer"), "Where tensors live.")
+    )
+    emulate: str | None = field(
+        default=None, metadata=_about(_profile, "Decide as for this GPU, and run on the real device.")
+    )
+    cache_dir: Path | None = field(
+        default_factory=default_cache_dir,
+        metadata=_about(_cache_dir, "A folder for compiled programs, or off."),
+    )
+    fallback: str = field(
+        default="cpu", metadata=_about(_one_of("cpu", "error"), "For a declined operator: cpu or error.")
+    )
+    max_partitions: int = field(
+        default=0,
+        metadata=_about(_count, "Delegate only this many of the largest partitions; 0 is no limit."),
+    )
+    min_partition_nodes: int | None = field(
+        default=None, metadata=_about(_automatic_count, "Leave partitions with fewer nodes on the CPU.")
+    )
+
+
+def parse_options(given: Mapping[str, object]) -> Options:
+    """Options from `given`, then from LITECL_<NAME> variables, then the defaults."""
+    parsers = {option.name: option.metadata["parse"] for option in fields(Options)}
+    variables = {name: f"LITECL_{name.upper()}" for name in parsers}
+    texts = {name: (variable, os.environ.get(variable, "")) for name, variable in variables.items()}
+    for key, value in given.items():
+        name = key.strip().lower()
+        if name not in parsers:
+            raise OptionError(f"unknown option {key!r}; the options are {', '.join(parsers)}")
+        texts[name] = (f"option {name}", str(value))
+
+    values = {}
+    for name, (origin, text) in texts.items():
+        if text.strip():
+            try:
+                values[name] = parsers[name](text.strip())
+            except ValueError as error:
+                raise OptionError(f"{origin} cannot be {text!r}: {error}") from None
+    return Options(**values)

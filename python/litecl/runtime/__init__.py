@@ -1,0 +1,1 @@
+"""Finds devices, and builds, caches and runs plans. The only package that uses PyOpenCL."""

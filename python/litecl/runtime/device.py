@@ -1,0 +1,88 @@
+"""An open device: its context, and the programs and weights that its plans share."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from litecl.device.info import DeviceInfo
+from litecl.errors import LiteclError
+from litecl.graph.tensor import Tensor
+from litecl.runtime import cache
+
+_log = logging.getLogger("litecl")
+_BUILD_OPTIONS = ["-w"]
+
+
+@contextmanager
+def driver_errors(device: DeviceInfo, action: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise LiteclError(f"{device.name} could not {action}: {_cause(error)}") from error
+
+
+def _cause(error: cl.Error) -> str:
+    """The compiler's first complaint, or else the status: hosts show only the start of a message."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return next((line for line in lines[1:] if "error" in line.lower()), lines[0])
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Stays on the device for as long as something holds it."""
+
+    buffer: cl.Buffer
+
+
+class Device:
+    def __init__(self, handle: cl.Device, info: DeviceInfo) -> None:
+        self.info = info
+        self._handle = handle
+        with driver_errors(info, "be opened"):
+            self.context = cl.Context([handle])
+        self._weights: WeakValueDictionary[str | None, Weight] = WeakValueDictionary()
+        self._building = threading.Lock()
+
+    def weight(self, tensor: Tensor) -> Weight:
+        """The device's copy of a known tensor. It is packed and sent only if no live plan has it."""
+        weight = self._weights.get(tensor.key)
+        if weight is None:
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            buffer = cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(tensor.evaluate()))
+            weight = self._weights[tensor.key] = Weight(buffer)
+        return weight
+
+    def program(self, source: str, cache_dir: Path | None) -> cl.Program:
+        info = self.info
+        identity = repr((info.name, info.platform_version, info.driver_version, info.vector_width, source))
+        path = cache_dir and cache_dir / "programs" / f"{hashlib.sha256(identity.encode()).hexdigest()}.bin"
+        with self._building, driver_errors(info, "compile a program"):
+            if path and (binary := cache.read(path)):
+                try:
+                    return _build(cl.Program(self.context, [self._handle], [binary]))
+                except cl.Error as error:
+                    _log.info("rebuilding %s, which the driver refused: %s", path, error)
+            _log.info("compiling %d lines for %s", source.count("\n"), info.name)
+            program = _build(cl.Program(self.context, source))
+            if path:
+                cache.write(path, program.binaries[0])
+            return program
+
+
+def _build(program: cl.Program) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every success
+        # False turns off PyOpenCL's own cache, which would ignore the cache_dir option.
+        program.build(_BUILD_OPTIONS, cache_dir=False)  # type: ignore[arg-type]
+    return program

@@ -1,0 +1,87 @@
+"""Lists the OpenCL devices of this machine and reads their facts."""
+
+from __future__ import annotations
+
+import logging
+import os
+import platform
+from functools import cache
+from importlib import metadata
+
+import pyopencl as cl
+
+from litecl.device.info import DeviceInfo, Kind
+
+_log = logging.getLogger("litecl")
+_EXTRA_DRIVERS = "OCL_ICD_FILENAMES"
+
+
+def how_to_get_a_driver() -> str:
+    on_cpu = (
+        "install litecl with its `cpu` extra (pip install intel-opencl-rt intel-cmplr-lib-rt)"
+        if platform.machine() == "x86_64"
+        else "install PoCL (apt install pocl-opencl-icd)"
+    )
+    return f"Install your GPU's OpenCL driver or, to run on the CPU, {on_cpu}."
+
+
+def _pip_runtime() -> str | None:
+    """Intel's CPU runtime, if pip installed it: the .icd file in that package names a wrong path."""
+    try:
+        files = metadata.files("intel-opencl-rt") or []
+    except metadata.PackageNotFoundError:
+        return None
+    return next((os.path.realpath(file.locate()) for file in files if file.name == "libintelocl.so"), None)
+
+
+def _platforms() -> list[cl.Platform]:
+    listed = [path for path in os.environ.get(_EXTRA_DRIVERS, "").split(os.pathsep) if path]
+    # The loader reads this once, when platforms are first listed. Whoever names a vendors folder
+    # has chosen the drivers already.
+    if "OCL_ICD_VENDORS" not in os.environ and (runtime := _pip_runtime()) and runtime not in listed:
+        os.environ[_EXTRA_DRIVERS] = os.pathsep.join([*listed, runtime])
+    try:
+        return list(cl.get_platforms())
+    except cl.Error as error:
+        _log.debug("no OpenCL platform: %s", error)
+        return []
+
+
+@cache
+def list_devices() -> tuple[tuple[cl.Device, DeviceInfo], ...]:
+    """Every device, in the order that the `device` option counts them."""
+    found: list[tuple[cl.Device, DeviceInfo]] = []
+    for driver in _platforms():
+        try:
+            found += [(device, _describe(device)) for device in driver.get_devices()]
+        except cl.Error as error:
+            _log.debug("the OpenCL platform %s lists no usable device: %s", driver.name, error)
+    return tuple(found)
+
+
+def _kind(device: cl.Device) -> Kind:
+    if any(word in f"{device.platform.name} {device.name}".lower() for word in ("oclgrind", "emulation")):
+        return "simulator"
+    return "cpu" if device.type & cl.device_type.CPU else "gpu"
+
+
+def _describe(device: cl.Device) -> DeviceInfo:
+    return DeviceInfo(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        kind=_kind(device),
+        platform=device.platform.name.strip(),
+        platform_version=device.platform.version.strip(),
+        driver_version=device.driver_version.strip(),
+        c_version=device.opencl_c_version.strip(),
+        compute_units=device.max_compute_units,
+        clock_mhz=device.max_clock_frequency,
+        vector_width=device.native_vector_width_float,
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        global_memory=device.global_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        base_alignment=device.mem_base_addr_align // 8,
+        unified_memory=bool(device.host_unified_memory),
+        extensions=frozenset(device.extensions.split()),
+    )

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from PIL import Image
 
+from litecl.cli import photos
 from litecl.graph.tensor import Array
 
 
-def delegated(model: Path, delegate: object) -> Any:
-    return Interpreter(str(model), experimental_delegates=[delegate])
+def delegated(model: Path, delegate: object, *, rest_on_reference: bool = False) -> Any:
+    resolver = OpResolverType.BUILTIN_REF if rest_on_reference else OpResolverType.AUTO
+    return Interpreter(str(model), experimental_delegates=[delegate], experimental_op_resolver_type=resolver)
 
 
 def xnnpack(model: Path, threads: int | None = None) -> Any:
@@ -41,15 +42,18 @@ def runner(interpreter: Any) -> Callable[[Sequence[Array]], list[Array]]:
     return run
 
 
+def is_image(shape: Sequence[int]) -> bool:
+    return len(shape) == 4 and shape[3] == 3
+
+
 def sample_inputs(interpreter: Any, photo: Path | None = None) -> list[Array]:
     """Seeded noise for each input, or `photo` for those that are shaped like a colour image."""
     random = np.random.default_rng(0)
     values = []
     for detail in interpreter.get_input_details():
         shape, dtype = tuple(int(extent) for extent in detail["shape"]), np.dtype(detail["dtype"])
-        if photo and len(shape) == 4 and shape[3] == 3:
-            with Image.open(photo) as image:
-                pixels = np.asarray(image.convert("RGB").resize((shape[2], shape[1])))
+        if photo and is_image(shape):
+            pixels = np.asarray(photos.read(photo).convert("RGB").resize((shape[2], shape[1])))
             levels = np.broadcast_to(pixels / 255, shape)
         else:
             levels = np.asarray(random.random(shape))

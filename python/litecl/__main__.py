@@ -1,0 +1,3 @@
+from litecl.cli import main
+
+main()

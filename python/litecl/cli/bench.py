@@ -1,0 +1,77 @@
+"""`litecl bench`"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from litecl.cli import models
+from litecl.cli.output import Outcome, counted, table
+from litecl.cli.trial import Given, Model, Trial, require_model
+from litecl.errors import LiteclError
+from litecl.graph.tensor import Array
+
+
+@dataclass(frozen=True)
+class Timing:
+    first_result_ms: float
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    runs: int
+
+
+def measure(interpreter: Any, inputs: Sequence[Array], since: float, seconds: float) -> Timing:
+    """Times an interpreter that began to be made at `since`, with the copies in and out."""
+    run = models.runner(interpreter)
+    run(inputs)
+    first = (time.perf_counter() - since) * 1e3
+    times = models.time_calls(lambda: run(inputs), seconds)
+    median, low, high = map(float, np.percentile(times, (50, 10, 90)))
+    return Timing(first, median, low, high, len(times))
+
+
+def bench(
+    given: Given,
+    model: Model,
+    seconds: Annotated[float, typer.Option(help="How long to time each of the two.")] = 2.0,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="For XNNPACK.", show_default="one for each core")
+    ] = None,
+) -> Outcome:
+    """Time a model under litecl and under XNNPACK."""
+    if not 0 < seconds < math.inf:
+        raise LiteclError(f"--seconds cannot be {seconds}: use a number above 0")
+    require_model(model)
+    threads = threads or len(os.sched_getaffinity(0))
+    inputs = models.sample_inputs(models.xnnpack(model))
+
+    start = time.perf_counter()
+    trial = Trial(model, given)
+    ours = measure(trial.interpreter, inputs, start, seconds)
+    start = time.perf_counter()  # XNNPACK goes last, because its threads spin when they are idle
+    theirs = measure(models.xnnpack(model, threads), inputs, start, seconds)
+    speedup = theirs.median_ms / ours.median_ms
+
+    timings = {"litecl": ours, f"XNNPACK, {counted(threads, 'thread')}": theirs}
+    rows = [
+        (name, *(f"{ms:.3f} ms" for ms in astuple(timing)[:-1]), timing.runs)
+        for name, timing in timings.items()
+    ]
+    return Outcome(
+        {**trial.facts(), "litecl": ours, "xnnpack": theirs, "threads": threads, "speedup": speedup},
+        [
+            *trial.text(),
+            table(("", "First result", "Median", "10%", "90%", "Runs"), rows),
+            f"litecl is {speedup:.2f} times as fast as XNNPACK."
+            if trial.delegated_nodes
+            else "Both rows time the CPU. `litecl explain` says why.",
+        ],
+    )

@@ -1,0 +1,85 @@
+"""What a command found, and how that reaches a terminal or a program."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+_UNLIMITED_WIDTH = 10_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    facts: Mapping[str, object]  # for --json
+    text: Sequence[str | Table]  # for people
+    failure: str | None = None
+
+
+def show(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_jsonable(outcome.facts), indent=2, allow_nan=False), flush=True)
+        return
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    for part in outcome.text:
+        if isinstance(part, str):
+            console.print(_plain(part), soft_wrap=True)
+        else:  # Rich pads every line to the longest, and some tensor names run to hundreds of letters
+            with console.capture() as capture:
+                console.print(part)
+            print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", flush=True)
+
+
+def say(message: str) -> None:
+    """One line on stderr."""
+    print(f"litecl: {_plain(message)}", file=sys.stderr)
+
+
+def cause(error: BaseException) -> str:
+    """Hosts put a delegate's message first, and lines of their own after it."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error).strip().partition("\n")[0].removeprefix("litecl: ") or type(error).__name__
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    result = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
+    for row in rows:
+        result.add_row(*map(_plain, row))
+    return result
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _plain(value: object) -> Text:
+    """Names come from models and drivers, so they must not pass for markup or control codes."""
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
+    encoding = sys.stdout.encoding or "ascii"
+    return Text(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _jsonable(value: object) -> object:
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    match value:
+        case Mapping():
+            return {key: _jsonable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_jsonable(item) for item in value]
+        case set() | frozenset():
+            return [_jsonable(item) for item in sorted(value)]
+        case float() if not math.isfinite(value):
+            return None
+        case Path():
+            return str(value)
+    return value

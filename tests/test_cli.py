@@ -1,0 +1,218 @@
+"""The command line, as a user and as a script see it."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from litecl.cli import app
+from litecl.device.info import DeviceInfo
+from litecl.options import Options
+from litecl.runtime.executable import Executable
+from support.builder import Model, Quantization
+
+ON_A_MODEL = ("check", "bench", "explain")
+UNKNOWN = "NoSuchOperator"
+
+
+@pytest.fixture
+def litecl(capfd):
+    def run(*arguments):
+        capfd.readouterr()
+        status = app.run([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(model):
+        path = tmp_path / "model.tflite"
+        path.write_bytes(model.build())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def whole(save):
+    model = Model()
+    x = model.op("SOFTMAX", model.input([1, 4, 4, 3]), beta=1.0)
+    model.op("SOFTMAX", x, beta=2.0, outputs=[model.tensor(x.shape, name="scores")])
+    return save(model)
+
+
+def in_a_process(*arguments, **environment):
+    command = [sys.executable, "-m", "litecl", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
+
+
+def facts(result, status=0):
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout, parse_constant=pytest.fail)
+
+
+def assert_refused(result, cause):
+    assert (result.returncode, result.stdout) == (2, "")
+    [line] = result.stderr.splitlines()
+    assert line.startswith("litecl: ") and cause in line
+
+
+@pytest.mark.parametrize("command", ["devices", "demo", *ON_A_MODEL])
+def test_every_command_has_every_option(litecl, command):
+    assert litecl(command, "--help").returncode == 0
+    for option in dataclasses.fields(Options):
+        flag = f"--{option.name.replace('_', '-')}"
+        assert_refused(litecl(command, "--json", flag), "requires an argument")
+
+
+def test_devices_lists_profiles_and_marks_the_selected_one(litecl):
+    devices = facts(litecl("devices", "--json"))["devices"]
+    [selected] = [device for device in devices if device["selected"]]
+    assert selected["compiles"]
+    assert list(selected["profile"]) == [field.name for field in dataclasses.fields(DeviceInfo)]
+    assert selected["name"] in litecl("devices").stdout
+    for index in (device["index"] for device in devices if device["compiles"]):
+        assert facts(litecl("devices", "--json", "--device", index))["devices"][index]["selected"]
+
+
+def test_devices_lists_one_that_cannot_compile(litecl, monkeypatch):
+    monkeypatch.setattr("litecl.runtime.selection._opened", {})
+    monkeypatch.setattr("litecl.runtime.selection._PROBE", "not OpenCL C")
+    result = litecl("devices", "--json")
+    assert not any(device["compiles"] or device["selected"] for device in facts(result, 1)["devices"])
+    assert "could not compile" in result.stderr
+
+
+def test_check_prints_only_json_and_no_noise(whole):
+    result = in_a_process("check", whole, "--json")
+    found = facts(result)
+    assert (found["ok"], found["nodes"], found["delegated_nodes"]) == (True, 2, 2)
+    [output] = found["outputs"]
+    assert output["name"] == "scores" and output["error"] <= output["bound"]
+    assert "XNNPACK" not in result.stderr
+
+
+@pytest.mark.parametrize("wrong", [0.5, np.nan])
+def test_check_fails_on_a_wrong_result(litecl, whole, monkeypatch, wrong):
+    monkeypatch.setattr(Executable, "run", lambda _, __, outputs: np.frombuffer(outputs[0], "f").fill(wrong))
+    found = facts(litecl("check", whole, "--json"), 1)
+    assert not found["ok"]
+    assert (found["outputs"][0]["error"] is None) == np.isnan(wrong)
+    assert "OUT OF BOUNDS" in litecl("check", whole).stdout
+
+
+def test_check_does_not_blame_litecl_for_the_cpus_own_differences(litecl, save):
+    model = Model()
+    x, y = (model.input([4096], "int8", quantization=Quantization(0.037, 3)) for _ in range(2))
+    model.op("MUL", x, y, quantization=Quantization(0.021, -9))  # XNNPACK rounds this its own way
+    result = litecl("check", save(model), "--min-partition-nodes", 2)
+    assert result.returncode == 0
+    assert "Nothing was delegated" in result.stdout
+
+
+def test_check_feeds_a_photo(litecl, whole, save, tmp_path, monkeypatch):
+    photo, fed, run = tmp_path / "red.png", [], Executable.run
+    Image.new("RGB", (9, 7), "red").save(photo)
+    monkeypatch.setattr(Executable, "run", lambda self, x, y: (fed.append(bytes(x[0])), run(self, x, y)))
+    assert facts(litecl("check", whole, "--photo", photo, "--json"))["ok"]
+    assert np.frombuffer(fed[0], "f").tolist() == [1, 0, 0] * 16
+
+    assert_refused(litecl("check", whole, "--photo", whole), "not a picture")
+    flat = Model()
+    flat.op("RELU", flat.input([5]))
+    assert_refused(litecl("check", save(flat), "--photo", photo), "--photo needs")
+
+
+def test_bench_reports_both_engines(litecl, whole):
+    found = facts(litecl("bench", whole, "--seconds", 0.01, "--threads", 1, "--json"))
+    for timing in (found["litecl"], found["xnnpack"]):
+        assert set(timing) == {"first_result_ms", "median_ms", "p10_ms", "p90_ms", "runs"}
+        assert timing["p10_ms"] <= timing["median_ms"] <= timing["p90_ms"]
+    assert found["speedup"] == found["xnnpack"]["median_ms"] / found["litecl"]["median_ms"]
+    assert "XNNPACK" in litecl("bench", whole, "--seconds", 0.01).stdout
+
+
+def test_explain_gives_the_plan(litecl, whole):
+    found = facts(litecl("explain", whole, "--json"))
+    assert (found["nodes"], found["delegated_nodes"], found["declined"]) == (2, 2, [])
+    assert found["partitions"] == 1 and found["launches"] in (1, 2)
+    assert sum(found["storages"].values()) == 3
+    assert found["arena_bytes"] >= 4 * 4 * 3 * 4
+    text = litecl("explain", whole).stdout
+    assert "softmax" in text and "scores" in text
+
+
+def test_explain_names_what_not_even_the_host_can_run(litecl, save):
+    model = Model()
+    model.op(UNKNOWN, model.op("RELU", model.input([5])), custom=b"")
+    path = save(model)
+    result = litecl("explain", path, "--json")
+    assert facts(result)["declined"] == [
+        {"node": 1, "operator": UNKNOWN, "reason": "this operator is not supported"}
+    ]
+    assert "the host cannot run" in result.stderr
+    assert_refused(litecl("explain", path, "--fallback", "error"), f"{UNKNOWN} (node 1) was declined")
+    assert_refused(litecl("check", path), UNKNOWN)
+
+
+def test_explain_plans_a_partition_behind_a_dynamic_tensor(litecl, save):
+    model = Model()
+    values, _ = model.op(
+        "UNIQUE", model.input([5]), outputs=[model.tensor([5]), model.tensor([5], "int32")], idx_out_type=2
+    )
+    model.output(model.op("RELU", values))
+    assert facts(litecl("explain", save(model), "--json"))["launches"] == 1
+
+
+@pytest.mark.parametrize("command", ["check", "explain"])
+def test_names_stay_text(litecl, save, command):
+    name = "[bold]a[/nothing]:smile:\x1b[2J\x9b\nb"
+    model = Model()
+    model.op("RELU", model.input([5]), outputs=[model.tensor([5], name=name)])
+    text = litecl(command, save(model)).stdout
+    assert r"[bold]a[/nothing]:smile:\x1b[2J\x9b\nb" in text
+
+
+@pytest.mark.parametrize("command", ON_A_MODEL)
+def test_a_bad_file_is_one_line(litecl, whole, tmp_path, command):
+    assert_refused(litecl(command, tmp_path / "missing"), "No such file")
+    assert_refused(litecl(command, tmp_path), "Is a directory")
+    content = whole.read_bytes()
+    for bad in (b"", b"This is no model.", content[: len(content) // 2]):
+        whole.write_bytes(bad)
+        assert_refused(litecl(command, whole, "--json"), "cannot be loaded as a .tflite model")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--precision", "fp7"], "fp32"),
+        (["--device", "no such device"], "no device matches"),
+        (["--bogus"], "--bogus"),
+        (["--seconds", "0"], "above 0"),
+        (["--seconds", "nan"], "above 0"),
+        (["--threads", "0"], "--threads"),
+    ],
+)
+def test_a_bad_flag_is_one_line(litecl, whole, flags, cause):
+    assert_refused(litecl("bench", whole, *flags), cause)
+
+
+def test_a_flag_overrides_the_environment(litecl, monkeypatch):
+    monkeypatch.setenv("LITECL_FALLBACK", "wrong")
+    assert_refused(litecl("devices"), "LITECL_FALLBACK")
+    assert litecl("devices", "--fallback", "CPU").returncode == 0
+
+
+def test_no_driver_is_one_line(whole, tmp_path):
+    (empty := tmp_path / "vendors").mkdir()
+    for arguments in (["devices"], ["check", whole]):
+        result = in_a_process(*arguments, OCL_ICD_VENDORS=str(empty), OCL_ICD_FILENAMES="")
+        assert_refused(result, "no OpenCL device was found")

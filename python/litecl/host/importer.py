@@ -30,7 +30,8 @@ class Importer:
         tensors = self._subgraph.tensors
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
         quantizations = [tensors[index].quantization if index >= 0 else None for index in node.inputs]
-        result = node.operator.build(Node(node, inputs, quantizations))
+        declared = {index: tensors[index].shape for index in (*node.inputs, *node.outputs) if index >= 0}
+        result = node.operator.build(Node(node, inputs, quantizations, declared))
         results = [result] if isinstance(result, Tensor) else result
 
         require(len(results) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(results)}")

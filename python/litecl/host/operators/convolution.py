@@ -108,14 +108,28 @@ def transpose_conv(node: Node) -> Tensor:
     return activate(node, _add_bias(node, 3, _transposed(x, filters, window.stride, crop, size)))
 
 
+def _tail(node: Node, axis: int, taps: int, stride: int) -> int:
+    """How many outputs the last input along `axis` adds, where each of the others adds `stride`.
+
+    The node has no input for its shape. XNNPACK keeps to the one in the file, also through a resize;
+    where the file's cannot be right, only MediaPipe's own kernel runs the node, so its rule holds.
+    """
+    same = node.options.padding == SAME
+    source, result = node.declared_input_shape(0), node.declared_output_shape(0)
+    if len(source) == len(result) == 4:
+        tail, least = result[axis] - (source[axis] - 1) * stride, 1 if same else taps
+        if least <= tail < least + stride:
+            return tail
+    return min(taps, (node.input(0).shape[axis] - 1) % stride + 1) if same else taps
+
+
 @operator("Convolution2DTransposeBias", "padding stride_w stride_h", notes="MediaPipe's")
 def transpose_conv_with_bias(node: Node) -> Tensor:
     x, filters = node.input(0, rank=4), node.input(1, rank=4)
     window = checked_window(filters.shape[1:3], (node.options.stride_h, node.options.stride_w))
-    margins(x.shape[1:3], window, node.options.padding)
-    crop, size = [], []
-    for extent, taps, stride in zip(x.shape[1:3], window.size, window.stride, strict=True):
-        trimmed = max(0, taps - (extent - 1) % stride - 1) if node.options.padding == SAME else 0
-        crop.append(trimmed // 2)
-        size.append(stride * (extent - 1) + taps - trimmed)
-    return _add_bias(node, 2, _transposed(x, filters, window.stride, tuple(crop), tuple(size)))
+    size = tuple(
+        (x.shape[axis] - 1) * stride + _tail(node, axis, taps, stride)
+        for axis, taps, stride in zip((1, 2), window.size, window.stride, strict=True)
+    )
+    crop = tuple(before for before, _ in margins(size, window, node.options.padding)[1:3])
+    return _add_bias(node, 2, _transposed(x, filters, window.stride, crop, size))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 
 from litecl.errors import Declined, require
-from litecl.graph.tensor import FLOAT32, INT32, Array, DType, Tensor
+from litecl.graph.tensor import FLOAT32, INT32, Array, DType, Shape, Tensor
 from litecl.host.codes import BUILTINS
 
 Build = Callable[["Node"], Tensor | Sequence[Tensor]]
@@ -62,23 +62,36 @@ class Node:
     """A node's inputs and options. Asking for what is not there, or not right, declines the node."""
 
     def __init__(
-        self, node: HostNode, inputs: Sequence[Tensor | None], quantizations: Sequence[Quantization | None]
+        self,
+        node: HostNode,
+        inputs: Sequence[Tensor | None],
+        quantizations: Sequence[Quantization | None],
+        declared_shapes: Mapping[int, Shape],
     ) -> None:
         assert node.operator
         self._operator = node.operator
-        self._data = node.data
+        self._node = node
+        self._declared_shapes = declared_shapes  # by the host's tensor index
         self._inputs = inputs
         self.quantizations = quantizations
 
     @cached_property
     def options(self) -> SimpleNamespace:
         layout = self._operator.layout
-        require(len(self._data) >= layout.size, "its options are missing")
+        require(len(self._node.data) >= layout.size, "its options are missing")
         names = (field.partition(":")[0] for field in self._operator.options.split())
-        return SimpleNamespace(**dict(zip(names, layout.unpack_from(self._data), strict=True)))
+        return SimpleNamespace(**dict(zip(names, layout.unpack_from(self._node.data), strict=True)))
 
     def has(self, index: int) -> bool:
         return index < len(self._inputs) and self._inputs[index] is not None
+
+    def declared_input_shape(self, index: int) -> Shape:
+        """As the file has it, which may be stale or empty."""
+        return self._declared_shapes[self._node.inputs[index]]
+
+    def declared_output_shape(self, index: int) -> Shape:
+        require(index < len(self._node.outputs), f"output {index} is missing")
+        return self._declared_shapes.get(self._node.outputs[index], ())
 
     def is_integer_list(self, index: int) -> bool:
         return self.has(index) and self._any(index).rank == 1 and self._any(index).dtype == INT32

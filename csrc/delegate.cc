@@ -21,6 +21,21 @@ struct Kernel {
 // The claim of the delegate Prepare in progress: hosts call init from inside it, on its thread.
 thread_local const py::object* current_claim = nullptr;
 
+// Hosts turn any failure into RuntimeError, which `except KeyboardInterrupt` would miss. So Ctrl-C waits
+// until the host returns, as it does without a delegate: the work starts again, and so must be safe to
+// repeat. A second Ctrl-C gives up.
+template <typename Work>
+void despite_interrupt(Work work) {
+  try {
+    work();
+    return;
+  } catch (py::error_already_set& error) {
+    if (!error.matches(PyExc_KeyboardInterrupt)) throw;
+  }
+  work();
+  PyErr_SetInterrupt();
+}
+
 // Runs `work` with the GIL and turns whatever it throws into the host's own error.
 template <typename Work>
 abi::Status guarded(abi::Context* context, Work work) noexcept {
@@ -30,7 +45,7 @@ abi::Status guarded(abi::Context* context, Work work) noexcept {
   }
   py::gil_scoped_acquire gil;
   try {
-    work();
+    despite_interrupt(work);
     return abi::kOk;
   } catch (...) {
     context->report_error(context, "%s\n", describe_failure().c_str());
@@ -44,7 +59,7 @@ void* init_kernel(abi::Context*, const char* params, size_t) noexcept {
   try {
     if (!current_claim) throw std::logic_error("the host made a kernel that was not asked for");
     const auto& partition = *reinterpret_cast<const abi::DelegateParams*>(params);
-    kernel->partition = current_claim->attr("partition")(*to_tuple(partition));
+    despite_interrupt([&] { kernel->partition = current_claim->attr("partition")(*to_tuple(partition)); });
   } catch (...) {
     kernel->failure = describe_failure();
   }

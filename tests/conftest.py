@@ -1,0 +1,23 @@
+"""Keeps the suite away from the user's caches and settings."""
+
+import dataclasses
+import os
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    from litecl.options import Options
+
+    if config.getoption("dist", "no") == "load":  # which would leave all the real models to one worker
+        config.option.dist = "worksteal"
+    folder = tempfile.TemporaryDirectory(prefix="litecl-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    # litecl, PyOpenCL and PoCL all keep their caches under this one.
+    os.environ["XDG_CACHE_HOME"] = folder.name
+    for option in dataclasses.fields(Options):
+        if option.name != "device":  # LITECL_DEVICE chooses the device under test
+            os.environ.pop(f"LITECL_{option.name.upper()}", None)

@@ -1,0 +1,1 @@
+"""Tools that the tests share. No test lives here."""

@@ -1,0 +1,239 @@
+"""Builds .tflite models in memory, with seeded values for their inputs and weights."""
+
+from dataclasses import dataclass
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+# Operators whose options table is not named after them.
+_TABLES = {
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
+}
+_ENUMS = {
+    "padding": schema.Padding,
+    "fusedActivationFunction": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+    "weightsFormat": schema.FullyConnectedOptionsWeightsFormat,
+}
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """One scale and zero point, or one of each for every position along `axis`."""
+
+    scale: object
+    zero_point: object = 0
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    index: int
+    dtype: str
+    shape: tuple  # as declared, which for the result of a node is only a guess
+    name: str
+
+
+class Subgraph:
+    """Unless `output` names some, the outputs are the results that no node reads."""
+
+    def __init__(self, model, index):
+        self.model, self.index = model, index
+        self.inputs, self.values = [], []  # and a sample for each input
+        self._tensors, self._nodes, self._outputs, self._unread = [], [], [], {}
+
+    @property
+    def random(self):
+        return self.model.generator
+
+    @property
+    def outputs(self):
+        return self._outputs or list(self._unread)
+
+    def noise(self, shape, dtype="float32"):
+        """Normal floats, or integers from all of a small type's range."""
+        dtype = np.dtype(dtype)
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            return self.random.integers(max(limits.min, -(2**15)), min(limits.max, 2**15), shape, dtype, True)
+        values = self.random.standard_normal(shape)
+        return np.asarray(values > 0 if dtype.kind == "b" else values, dtype)
+
+    def tensor(self, shape, dtype="float32", *, name="", quantization=None, variable=False, **fields):
+        """`dtype` is NumPy's or the schema's name; `fields` are the schema's own."""
+        dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        shape = tuple(map(int, shape))
+        tensor = Tensor(len(self._tensors), dtype, shape, name or f"{dtype}{list(shape)}")
+        self._tensors.append(
+            schema.TensorT(
+                shape=list(shape),
+                type=getattr(schema.TensorType, dtype.upper()),
+                name=tensor.name,
+                quantization=quantization and _quantization(quantization),
+                isVariable=variable,
+                **fields,
+            )
+        )
+        return tensor
+
+    def input(self, shape, dtype="float32", **details):
+        return self.feed(self.noise(shape, dtype), **details)
+
+    def feed(self, values, **details):
+        """An input that is given these values."""
+        values = _array(values)
+        self.inputs.append(self.tensor(values.shape, values.dtype, **details))
+        self.values.append(values)
+        return self.inputs[-1]
+
+    def constant(self, values, *, shape=None, dtype=None, **details):
+        """`shape` and `dtype` are for values that are stored packed."""
+        values = _array(values)
+        shape = values.shape if shape is None else shape
+        details.setdefault("name", str(values.tolist()) if values.size <= 12 else f"const{list(shape)}")
+        return self.tensor(shape, dtype or values.dtype, buffer=self.model.store(values), **details)
+
+    def op(self, name, *inputs, shape=None, dtype=None, quantization=None, outputs=None, **options):
+        """Adds a node and returns its result, or the list `outputs` if that is given.
+
+        An input is a tensor, None for an omitted one, or the values of a constant. Options have the
+        schema's names in snake case, and enums are strings. `custom` holds a custom operator's bytes.
+        """
+        inputs = [x if x is None or isinstance(x, Tensor) else self.constant(x) for x in inputs]
+        given = [x for x in inputs if x]
+        described = [*(x.name.partition("(")[0] if x else "None" for x in inputs[:8])]
+        described += [f"{key}={value}" for key, value in options.items()]
+        results = outputs
+        if outputs is None:
+            shape, label = given[0].shape if shape is None else shape, f"{name}({', '.join(described)})"
+            results = [self.tensor(shape, dtype or given[0].dtype, name=label, quantization=quantization)]
+        node = schema.OperatorT(
+            opcodeIndex=self.model.opcode(name, options.pop("version", 1)),
+            inputs=[x.index if x else -1 for x in inputs],
+            outputs=[x.index for x in results],
+        )
+        _set_options(node, name, options)
+        self._nodes.append(node)
+        for x in given:
+            self._unread.pop(x, None)
+        self._unread.update(dict.fromkeys(results))
+        return results[0] if outputs is None else outputs
+
+    def output(self, *tensors):
+        self._outputs += tensors
+
+    def table(self):
+        inputs, outputs = ([x.index for x in ends] for ends in (self.inputs, self.outputs))
+        return schema.SubGraphT(tensors=self._tensors, inputs=inputs, outputs=outputs, operators=self._nodes)
+
+
+class Model(Subgraph):
+    """A model, which is also its own first subgraph."""
+
+    def __init__(self, seed=0):
+        super().__init__(self, 0)
+        self.generator = np.random.default_rng(seed)
+        self._subgraphs, self._codes, self.signatures = [self], {}, {}
+        self._buffers = [schema.BufferT()]
+
+    @property
+    def operators(self):
+        return {name for name, _ in self._codes}
+
+    @property
+    def has_custom_operator(self):
+        return not all(hasattr(schema.BuiltinOperator, name) for name in self.operators)
+
+    def subgraph(self):
+        self._subgraphs.append(Subgraph(self, len(self._subgraphs)))
+        return self._subgraphs[-1]
+
+    def signature(self, key, subgraph):
+        """Its inputs are called x0, x1, ... and its outputs y0, y1, ..."""
+        self.signatures[key] = subgraph
+
+    def store(self, values):
+        self._buffers.append(schema.BufferT(data=np.frombuffer(values.tobytes(), np.uint8)))
+        return len(self._buffers) - 1
+
+    def opcode(self, name, version):
+        return self._codes.setdefault((name, version), len(self._codes))
+
+    def build(self, infer_shapes=True):
+        """The file. As a converter would, it declares the shapes that the reference kernels infer.
+
+        That is not done in later subgraphs or beside a custom operator: there, pass `shape` to `op`.
+        """
+        if infer_shapes and not self.has_custom_operator:
+            resolver = OpResolverType.BUILTIN_REF
+            host = Interpreter(model_content=self.build(False), experimental_op_resolver_type=resolver)
+            host.allocate_tensors()
+            for detail in host.get_tensor_details():
+                if detail["index"] < len(self._tensors):
+                    self._tensors[detail["index"]].shape = detail["shape"].tolist()
+        model = schema.ModelT(
+            version=3,
+            operatorCodes=[_operator_code(*code) for code in self._codes],
+            subgraphs=[subgraph.table() for subgraph in self._subgraphs],
+            buffers=self._buffers,
+            signatureDefs=[_signature(*item) for item in self.signatures.items()],
+        )
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+
+def _array(values):
+    """Python's numbers become TFLite's usual types."""
+    array = np.asarray(values)
+    if isinstance(values, np.ndarray | np.generic):
+        return array
+    return array.astype({"f": np.float32, "i": np.int32}.get(array.dtype.kind, array.dtype))
+
+
+def _quantization(quantization):
+    scales = np.atleast_1d(quantization.scale)
+    return schema.QuantizationParametersT(
+        scale=scales.tolist(),
+        zeroPoint=np.broadcast_to(quantization.zero_point, scales.shape).tolist(),
+        quantizedDimension=quantization.axis,
+    )
+
+
+def _operator_code(name, version):
+    code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    return schema.OperatorCodeT(
+        builtinCode=code,
+        deprecatedBuiltinCode=min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),
+        customCode=name if code == schema.BuiltinOperator.CUSTOM else None,
+        version=version,
+    )
+
+
+def _set_options(node, name, options):
+    if "custom" in options:
+        node.customOptions = list(options["custom"])
+    elif options:
+        tables = {table.lower(): table for table in vars(schema.BuiltinOptions)}
+        table = _TABLES.get(name) or tables[name.replace("_", "").lower() + "options"]
+        fields = {}
+        for key, value in options.items():
+            first, *rest = key.split("_")
+            field = first + "".join(map(str.title, rest))
+            fields[field] = getattr(_ENUMS[field], value) if field in _ENUMS else value
+        node.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+        node.builtinOptions = getattr(schema, f"{table}T")(**fields)
+
+
+def _signature(key, subgraph):
+    inputs, outputs = (
+        [schema.TensorMapT(name=f"{prefix}{number}", tensorIndex=x.index) for number, x in enumerate(ends)]
+        for prefix, ends in (("x", subgraph.inputs), ("y", subgraph.outputs))
+    )
+    return schema.SignatureDefT(
+        inputs=inputs, outputs=outputs, signatureKey=key, subgraphIndex=subgraph.index
+    )

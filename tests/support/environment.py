@@ -1,0 +1,32 @@
+"""What some tests need of the machine. Without it they skip, or fail if LITECL_TEST_STRICT is set."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from litecl.runtime.drivers import list_devices
+
+
+def need(found, reason):
+    if not found:
+        (pytest.fail if os.environ.get("LITECL_TEST_STRICT") else pytest.skip)(reason)
+    return found
+
+
+def path_in(variable, what):
+    return Path(need(os.environ.get(variable), f"{variable} does not name {what}")).absolute()
+
+
+def pocl():
+    """The `device` option for PoCL."""
+    found = any("portable" in info.platform.lower() for _, info in list_devices())
+    need(found, "PoCL is not installed (apt install pocl-opencl-icd)")
+    return "portable"
+
+
+def oclgrind():
+    """The path of Oclgrind's driver."""
+    folders = (Path(prefix) / "lib" / name for prefix in ("/usr", "/usr/local") for name in ("oclgrind", ""))
+    found = (path for folder in folders for path in folder.glob("liboclgrind-rt-icd.so"))
+    return need(next(found, None), "Oclgrind is not installed (apt install oclgrind)")

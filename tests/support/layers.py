@@ -1,0 +1,66 @@
+"""Short ways to write the nodes that have many options."""
+
+import math
+
+import numpy as np
+
+ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")
+
+
+def weights(graph, shape, source="constant"):
+    """Noise that keeps a layer's results near 1, as a "constant" or an "input"; or None for no source."""
+    if source is None:
+        return None
+    values = graph.noise(shape) / np.float32(math.sqrt(math.prod(shape[1:])))
+    return graph.feed(values) if source == "input" else graph.constant(values, name=f"const{list(shape)}")
+
+
+def window_options(padding, stride, activation):
+    return {
+        "padding": padding,
+        "stride_h": stride[0],
+        "stride_w": stride[1],
+        "fused_activation_function": activation,
+    }
+
+
+def _convolution(
+    graph, name, inputs, *, padding="SAME", stride=(1, 1), dilation=(1, 1), activation="NONE", **options
+):
+    options |= {"dilation_h_factor": dilation[0], "dilation_w_factor": dilation[1]}
+    return graph.op(name, *inputs, **window_options(padding, stride, activation), **options)
+
+
+def conv(graph, x, filters, bias="constant", **window):
+    """`filters` is a tensor, or the shape of a constant: [outputs, height, width, channels of a group]."""
+    filters = weights(graph, filters) if isinstance(filters, tuple) else filters
+    return _convolution(graph, "CONV_2D", (x, filters, weights(graph, filters.shape[:1], bias)), **window)
+
+
+def depthwise(graph, x, filters, bias="constant", multiplier=1, **window):
+    """`filters` is a tensor, or the shape of a constant: [1, height, width, outputs]."""
+    filters = weights(graph, filters) if isinstance(filters, tuple) else filters
+    inputs = (x, filters, weights(graph, filters.shape[3:], bias)) if bias else (x, filters)
+    return _convolution(graph, "DEPTHWISE_CONV_2D", inputs, depth_multiplier=multiplier, **window)
+
+
+def pool(graph, name, x, size, stride=(1, 1), padding="SAME", activation="NONE"):
+    options = window_options(padding, stride, activation)
+    return graph.op(name, x, filter_height=size[0], filter_width=size[1], **options)
+
+
+def binary(graph, name, a, b, activation="NONE"):
+    """ADD, SUB or MUL."""
+    return graph.op(name, a, b, fused_activation_function=activation)
+
+
+def add(graph, a, b):
+    return binary(graph, "ADD", a, b)
+
+
+CPU_ONLY = "CAST"  # the operator of the nodes that `on_cpu` adds
+
+
+def on_cpu(graph, x):
+    """`x` again, by way of two nodes that litecl will never take: they use float64."""
+    return graph.op(CPU_ONLY, graph.op(CPU_ONLY, x, dtype="float64"), dtype=x.dtype)

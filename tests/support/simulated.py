@@ -1,0 +1,69 @@
+"""What test_oclgrind.py runs inside Oclgrind: tiny shapes, since it interprets every instruction."""
+
+import dataclasses
+from unittest import mock
+
+from litecl import compiler
+from litecl.device.profiles import PROFILES
+from litecl.kernels.select import FAMILIES, candidates
+from support.builder import Model
+from support.graphs import classifier
+from support.layers import add, conv, depthwise, pool
+from support.oracle import Delegated, check
+from support.variants import check_variants, choosing, covering_sample, job_of, parameters_of
+
+_LAYERS = [
+    lambda m: conv(m, m.input((1, 3, 5, 29)), (9, 3, 3, 29), activation="RELU"),
+    lambda m: depthwise(m, m.input((2, 3, 9, 5)), (1, 3, 3, 5), stride=(1, 2)),
+    lambda m: pool(m, "MAX_POOL_2D", m.input((1, 5, 5, 5)), (5, 5), (3, 3)),
+    lambda m: m.op("MEAN", m.feed(m.noise((3, 76)) + 1), [1], keep_dims=False),
+    lambda m: m.op("SOFTMAX", m.input((3, 37)), beta=1),
+]
+
+
+def _options(profile):
+    cpu = {"kind": "cpu", "vector_width": 8, "compute_units": 2}
+    PROFILES.setdefault("cpu", dataclasses.replace(PROFILES["nvidia"], **cpu))
+    return {"device": "oclgrind", "emulate": profile, "cache_dir": "off"}
+
+
+def _structure(variant):
+    """Whether each parameter is more than 1, which is what adds barriers, local memory and stages."""
+    return {(name, value > 1) for name, value in parameters_of(variant)}
+
+
+def variants(profile):
+    sample = covering_sample(_LAYERS, _structure, **_options(profile))
+    check_variants(sample, **_options(profile))
+    assert any(len(variant.stages()) > 1 for _, variant in sample), "no reduction was split"
+    if profile != "cpu":
+        assert {type(variant).__module__ for _, variant in sample} == {family.__name__ for family in FAMILIES}
+
+
+def network(profile):
+    """Layers of one tile that follow each other, beside views that need a copy of their own."""
+    model = classifier((1, 5, 3, 3))
+    x = model.input((1, 3, 2, 4))
+    model.op("MIRROR_PAD", x, [[0, 0], [1, 2], [1, 1], [0, 3]], mode="REFLECT")
+    larger = model.op("RESIZE_BILINEAR", x, [5, 3], half_pixel_centers=True)
+    add(model, model.op("CONCATENATION", larger, model.input((1, 5, 3, 3)), axis=3), model.noise((7,)))
+    [plan] = check(model, **_options(profile)).plans
+    assert any(step.kernel == "map" for launch in plan.launches for step in launch.steps)
+    if profile != "cpu":
+        surplus = [sum(step.tiles for step in launch.steps) - launch.groups for launch in plan.launches]
+        assert max(surplus) > 0, "no bodies were chained"
+        assert any(
+            len(launch.steps) > extra + 1 for launch, extra in zip(plan.launches, surplus, strict=True)
+        )
+
+
+def planted_fault(profile, old, new):
+    """Runs a cooperative softmax with its source changed. The result is of no interest."""
+    write_program = compiler.write_program
+    model = Model()
+    _LAYERS[-1](model)
+    job = job_of(_LAYERS[-1], **_options(profile))
+    shared = next(variant for variant in candidates(job) if variant.stages()[0].scratch)
+    spoiled = mock.patch.object(compiler, "write_program", lambda *x: write_program(*x).replace(old, new))
+    with spoiled, choosing({job.key: shared.label}):
+        Delegated(model.build(), **_options(profile)).run(model.values)

@@ -1,0 +1,74 @@
+"""Forces kernel variants that the cost model might never pick. Nothing here knows a variant by name."""
+
+import dataclasses
+import itertools
+import random
+from collections import defaultdict
+from unittest import mock
+
+from litecl import compiler
+from litecl.kernels.select import candidates
+from litecl.runtime import engine
+from support.builder import Model
+from support.oracle import check, compile_only
+
+
+def family_of(label):
+    return label.partition("(")[0]
+
+
+def job_of(layer, **options):
+    """The job for the one kernel that `layer(model)` needs."""
+    model = Model()
+    layer(model)
+    with mock.patch.object(compiler, "select", wraps=compiler.select) as select:
+        compile_only(model, **options)
+    [call] = select.call_args_list
+    return call.args[0]
+
+
+def parameters_of(variant):
+    """Each parameter with its value."""
+    values = {field.name: getattr(variant, field.name) for field in dataclasses.fields(variant)}
+    return {item for item in values.items() if isinstance(item[1], int)}
+
+
+def covering_sample(layers, features=parameters_of, **options):
+    """Seeded pairs of a layer and a variant for it.
+
+    Each family appears with each layer that it applies to, and with each of the `features` that any
+    of its candidates has.
+    """
+    offers = []
+    for layer in layers:
+        for variant in candidates(job_of(layer, **options)):
+            covers = {(family_of(variant.label), feature) for feature in (layer, *features(variant))}
+            offers.append((layer, variant, covers))
+    random.Random(0).shuffle(offers)
+    missing, sample = set().union(*(covers for *_, covers in offers)), []
+    while missing:
+        layer, variant, covers = max(offers, key=lambda offer: len(offer[2] & missing))
+        sample.append((layer, variant))
+        missing -= covers
+    return sample
+
+
+def choosing(choices):
+    """A context in which delegates compile with `choices`: for a job's key, a variant's label."""
+    return mock.patch.object(
+        engine, "compile_graph", lambda *given: compiler.compile_graph(*given[:3], choices)
+    )
+
+
+def check_variants(sample, **options):
+    """Checks each layer of `sample` with the variant beside it. Different layers share a model."""
+    by_job = defaultdict(list)
+    for layer, variant in sample:
+        by_job[variant.job.key].append((layer, variant))
+    for turn in itertools.zip_longest(*by_job.values()):
+        model, choices = Model(), {}
+        for layer, variant in filter(None, turn):
+            layer(model)
+            choices[variant.job.key] = variant.label
+        with choosing(choices):
+            assert set(choices.values()) <= {step.kernel for step in check(model, **options).steps}

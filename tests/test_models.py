@@ -1,0 +1,47 @@
+"""Real models, delegated whole."""
+
+import pytest
+
+from litecl.cli.accuracy import Oracle
+from support import environment, zoo
+from support.oracle import TARGETS, Delegated
+
+MODELS = [
+    "style_transfer_f16",
+    "resnet50_f32",
+    "deeplabv3_f32",
+    "face_det_full_sparse_f16",
+    "face_det_short_f16",
+    "hand_landmark_full_f16",
+    "mobilenet_v1_025_f32",
+    "mobilenet_v2_f32",
+    "palm_det_full_f16",
+    "selfie_seg_f16",
+    "tiny_resnet8_f32",
+]
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def problem(request, tmp_path_factory):
+    path = zoo.model_path(request.param, tmp_path_factory.mktemp("model"))
+    inputs = zoo.inputs_for(path)
+    return path.read_bytes(), inputs, Oracle.ask(path, inputs)
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "pocl"])
+def test_model(problem, target):
+    content, inputs, oracle = problem
+    options = {"device": environment.pocl()} if target == "pocl" else TARGETS[target]
+    delegated = Delegated(content, cache_dir="off", **options)  # asked for a binary, PoCL compiles twice
+    delegated.assert_delegated()
+    assert delegated.partitions == 1
+    zoo.assert_within_bounds(oracle, delegated.run(inputs))
+
+
+def test_the_cat_is_a_cat(tmp_path):
+    path = zoo.model_path("mobilenet_v1_025_f32", tmp_path)
+    delegated = Delegated(path.read_bytes(), fallback="error")
+    [image] = zoo.inputs_for(path, "chelsea.png")
+    [scores] = delegated.run([image * 2 - 1])
+    labels = (zoo.photos() / "imagenet_labels_1001.txt").read_text().splitlines()
+    assert labels[scores.argmax()].endswith(" cat")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from litecl.graph.elementwise import Map
 from litecl.graph.heavy import Heavy
 from litecl.graph.tensor import Input, Tensor, topological
-from litecl.graph.views import Concat, Pad, Reshape, View, is_weight
+from litecl.graph.views import Concat, Pad, Reshape, Take, View, is_weight
 
 # Loads in one accessor, and operations from its result to its furthest load. They bound the size of
 # the generated code, its nesting, and the number of arguments of a launch.
@@ -57,7 +57,7 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
     evaluations: dict[Tensor, int] = {}
     for tensor in reversed(order):
         wanted = sum(_reads(user, tensor, evaluations[user]) for user in users[tensor])
-        if tensor not in fused and _worth_storing(tensor, len(users[tensor]), wanted, launch_loads):
+        if tensor not in fused and _worth_storing(tensor, users[tensor], wanted, launch_loads):
             stored.add(tensor)
         evaluations[tensor] = tensor.size if tensor in stored or tensor in fused else wanted
     return [Group(tensor, anchors.get(tensor)) for tensor in order if tensor in stored]
@@ -121,10 +121,10 @@ def _reads(user: Tensor, operand: Tensor, evaluations: int) -> int:
     return evaluations
 
 
-def _worth_storing(tensor: Tensor, users: int, wanted: int, launch_loads: int) -> bool:
+def _worth_storing(tensor: Tensor, users: Sequence[Tensor], wanted: int, launch_loads: int) -> bool:
     if isinstance(tensor.op, View):
         return False
-    if users > 1:
+    if len(users) > 1 and not all(isinstance(user.op, Take) for user in users):  # as in an interpolation
         return True
     loads = max(2, sum(not (operand.known and _is_uniform(operand)) for operand in tensor.operands))
     return wanted * loads > wanted + tensor.size * (loads + 1) + launch_loads

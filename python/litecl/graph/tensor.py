@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -127,6 +127,19 @@ class Graph:
     outputs: tuple[Tensor, ...]
     names: dict[Tensor, str] = field(default_factory=dict)  # the model's own, for people to read
 
+    def name_near(self, tensor: Tensor) -> str:
+        """The model's name for `tensor`, or for the first of its tensors that is made from it."""
+        return self._nearest_names.get(tensor, "")
+
+    @cached_property
+    def _nearest_names(self) -> dict[Tensor, str]:
+        names = dict(self.names)
+        for tensor in reversed(topological(self.outputs, stop=lambda tensor: tensor.known)):
+            for operand in tensor.operands:
+                if operand not in self.names:
+                    names[operand] = names.get(tensor, "")
+        return names
+
     @cached_property
     def key(self) -> str:
         """The same for graphs that compute the same function of the same shapes."""
@@ -143,3 +156,23 @@ class Graph:
             digest.update(repr(recipe).encode())
         digest.update(repr([numbers[output] for output in self.outputs]).encode())
         return digest.hexdigest()
+
+
+def rebuild(root: Tensor, leaves: Mapping[Tensor, Tensor]) -> Tensor:
+    """A new tensor that is computed as `root` is, but from the replacements of `leaves`."""
+    copies = dict(leaves)
+    for tensor in topological([root], stop=lambda tensor: tensor.known or tensor in leaves):
+        if tensor not in copies:
+            copies[tensor] = (
+                tensor
+                if tensor.known
+                else replace(tensor, operands=tuple(copies[x] for x in tensor.operands))
+            )
+    return copies[root]
+
+
+def extract(root: Tensor, cut: Container[Tensor]) -> Graph:
+    """The computation of `root` alone, with an input in place of each tensor of `cut` that it reads."""
+    reached = topological(root.operands, stop=lambda tensor: tensor.known or tensor in cut)
+    leaves = {tensor: placeholder(tensor.shape, tensor.dtype) for tensor in reached if tensor in cut}
+    return Graph(tuple(leaves.values()), (rebuild(root, leaves),))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,10 +21,8 @@ class Work(NamedTuple):
     traffic: float  # distinct bytes that a tile reads and writes
     stores: float = 1
     local: float = 0  # 16-byte accesses to local memory
-    barriers: float = 0
     registers: int = 32
     scratch: int = 0
-    code: float = 0  # instructions in the body, which a launch has to fetch
 
 
 class Terms(NamedTuple):
@@ -32,11 +31,7 @@ class Terms(NamedTuple):
     launches: float
     rounds: float  # of groups that are resident together
     trips: float
-    barriers: float
-    serial_arithmetic: float
     serial_loads: float
-    serial_local: float
-    code: float
     tiles: float
     arithmetic: float
     loads: float
@@ -46,9 +41,9 @@ class Terms(NamedTuple):
     traffic: float
 
 
-# Nanoseconds for one of each term.
-GPU = Terms(2500, 300, 350, 30, 1.0, 8, 4, 0.5, 20, 1.0, 12, 4, 20, 10, 0.012)
-CPU = Terms(10000, 0, 0, 0, 0, 0, 0, 0, 6, 0.16, 0.25, 0, 1, 0, 0.01)
+# Nanoseconds for one of each term. The GPU's come from benchmarks/fit.py on an H200.
+GPU = Terms(3030, 198, 51.7, 16.6, 3.52, 1.04, 0, 0.944, 0, 2.37, 0.00251)
+CPU = Terms(10000, 0, 0, 0, 6, 0.16, 0.25, 0, 1, 0, 0.01)
 
 WAVE = 32
 _RESIDENT_THREADS, _RESIDENT_REGISTERS, _RESIDENT_SCRATCH = 2048, 65536, 220 << 10
@@ -65,11 +60,7 @@ def terms(work: Work, device: DeviceInfo, traits: Traits) -> Terms:
         launches=1,
         rounds=rounds,
         trips=rounds * work.trips,
-        barriers=rounds * work.barriers,
-        serial_arithmetic=rounds * work.arithmetic,
         serial_loads=rounds * work.loads,
-        serial_local=rounds * work.local,
-        code=work.code,
         tiles=share,
         arithmetic=share * work.arithmetic,
         loads=share * work.loads,
@@ -81,18 +72,15 @@ def terms(work: Work, device: DeviceInfo, traits: Traits) -> Terms:
 
 
 # A stage after the first costs the host a launch, which takes longer than the GPU needs to start one.
-_EXTRA_STAGE_NS = 3000
+_EXTRA_STAGE_NS = 4000
 # A body of one tile can follow another in the same group, and often saves a launch.
-_SINGLE_TILE_NS = -2000
+_SINGLE_TILE_NS = -3000
 
 
 def estimate(stages: Sequence[Work], device: DeviceInfo, traits: Traits) -> float:
     """Nanoseconds. Only comparisons between variants of one job mean anything."""
     weights = CPU if device.is_cpu else GPU
-    time = sum(
-        sum(map(float.__mul__, map(float, weights), map(float, terms(work, device, traits))))
-        for work in stages
-    )
+    time: float = sum(sum(map(operator.mul, weights, terms(work, device, traits))) for work in stages)
     if device.is_cpu:
         return time
     return time + _EXTRA_STAGE_NS * (len(stages) - 1) + _SINGLE_TILE_NS * (stages[-1].tiles == 1)

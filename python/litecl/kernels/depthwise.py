@@ -50,7 +50,6 @@ class Blocked(Variant):
                 traffic=self.job.threads * self.width * 4 * (rows + 1) * self.block,
                 stores=self.block,
                 registers=32 + self.width * (self.block + columns + inputs),
-                code=(rows if self.unroll else 1) * (columns * self.block * scalars + 8 * inputs),
             )
         ]
 

@@ -17,7 +17,6 @@ from litecl.kernels.variant import Job, Variant, ceil_div
 class Gemm:
     """For each of `groups` groups, [m, k] by [k, n], where k runs over taps and then channels."""
 
-    result: Tensor
     groups: int
     m: int
     n: int
@@ -30,22 +29,22 @@ class Gemm:
         outputs, *taps, channels = filters.shape
         groups = x.shape[-1] // channels
         split_taps = (math.prod(taps[:-1]), taps[-1])
-        return Gemm(result, groups, result.size // outputs, outputs // groups, split_taps, channels)
+        return Gemm(groups, result.size // outputs, outputs // groups, split_taps, channels)
 
     @cached_property
     def k(self) -> int:
         return math.prod(self.taps) * self.channels
 
-    def left(self) -> Tensor:
+    def left(self, result: Tensor) -> Tensor:
         """[groups, m, *taps, channels]"""
-        assert isinstance(self.result.op, Conv)
-        patches = self.result.op.window.patches(self.result.operands[0])
+        assert isinstance(result.op, Conv)
+        patches = result.op.window.patches(result.operands[0])
         grouped = views.reshape(patches, (self.m, *self.taps, self.groups, self.channels))
         return views.transpose(grouped, (3, 0, 1, 2, 4))
 
-    def right(self, panel: int) -> Tensor:
+    def right(self, result: Tensor, panel: int) -> Tensor:
         """[groups, panels, k, panel]: n is cut into panels, and the last is filled up with zeros."""
-        filters = views.reshape(self.result.operands[1], (self.groups, self.n, self.k))
+        filters = views.reshape(result.operands[1], (self.groups, self.n, self.k))
         padded = views.pad_to_multiple(filters, {1: panel})
         panels = views.reshape(padded, (self.groups, ceil_div(self.n, panel), panel, self.k))
         return views.transpose(panels, (0, 1, 3, 2))
@@ -90,7 +89,7 @@ class GemmVariant(Variant):
 
     @property
     def write(self) -> Write:
-        return Write(self.gemm.result, (self.gemm.m, self.gemm.groups, self.gemm.n), self.width)
+        return Write(self.job.tensor, (self.gemm.m, self.gemm.groups, self.gemm.n), self.width)
 
     @property
     def constants(self) -> dict[str, int]:

@@ -62,22 +62,23 @@ class Direct(GemmVariant):
                 traffic=4 * (self.tile_m * gemm.channels * gemm.taps[0] + gemm.k * self.tile_n),
                 stores=self.stores,
                 local=(sums + self.stores * self.slices / 2) * (self.slices > 1),
-                barriers=self.slices > 1,
                 registers=32 + self.width * sums + 4 * self.rows + 8 * unrolled,
                 scratch=self.slice_scratch,
-                code=unrolled * (products + 8 * left_loads) + 30 * self.stores,
             )
         ]
 
     def stages(self) -> list[Stage]:
-        gemm, dtype = self.gemm, self.gemm.result.dtype
+        gemm, result, dtype = self.gemm, self.job.tensor, self.job.tensor.dtype
         # A CPU streams through one narrow panel; a GPU's threads spread over whole rows.
         panel = self.tile_n if self.job.device.is_cpu else ceil_div(gemm.n, self.width) * self.width
         return [
             Stage(
                 Path(__file__).with_suffix(".cl"),
                 tiles=self.tiles,
-                reads={"left": Read(gemm.left(), self.depth), "right": Read(gemm.right(panel), self.width)},
+                reads={
+                    "left": Read(gemm.left(result), self.depth),
+                    "right": Read(gemm.right(result, panel), self.width),
+                },
                 write=self.write,
                 constants={
                     **self.constants,
@@ -111,7 +112,7 @@ def _for_cpu(job: Job, gemm: Gemm) -> Iterator[Direct]:
 
 def _for_gpu(job: Job, gemm: Gemm) -> Iterator[Direct]:
     width, depth = job.vector_width(gemm.n), job.vector_width(gemm.channels)
-    for rows, vectors in ((1, 1), (2, 1), (4, 1), (2, 2), (4, 2)):
+    for rows, vectors in ((1, 1), (2, 1), (4, 1), (4, 2)):
         for columns in powers_of_two(min(16, job.threads)):
             if mostly_empty(columns * vectors, ceil_div(gemm.n, width)):
                 break

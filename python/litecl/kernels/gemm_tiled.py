@@ -56,21 +56,19 @@ class Tiled(GemmVariant):
             stores=self.stores,
             local=steps * (self._turns * (self.rows + 4 * self.vectors) + 2 * (left + right))
             + 3 * sums * (self.slices > 1),
-            barriers=steps + 1 + (self.slices > 1),
             registers=32 + 4 * (sums + self.rows + left + right),
             scratch=self.scratch,
-            code=self._unroll * 16 * sums + 15 * left_loads + 30 * self.stores,
         )
         return [work, *finishing_work(self.job, self.splits)]
 
     def stages(self) -> list[Stage]:
-        gemm = self.gemm
+        gemm, result = self.gemm, self.job.tensor
         panel = ceil_div(gemm.n, 4) * 4
-        left = views.reshape(gemm.left(), (gemm.groups, gemm.m, gemm.k))
+        left = views.reshape(gemm.left(result), (gemm.groups, gemm.m, gemm.k))
         stage = Stage(
             Path(__file__).with_suffix(".cl"),
             tiles=self.tiles * self.splits,
-            reads={"left": Read(left, 4), "right": Read(gemm.right(panel), 4)},
+            reads={"left": Read(left, 4), "right": Read(gemm.right(result, panel), 4)},
             write=self.write,
             constants={
                 **self.constants,
@@ -80,7 +78,7 @@ class Tiled(GemmVariant):
                 "WHOLE_STEPS": self.splits * self.steps * self.tile_k == gemm.k,
                 "PANEL": panel,
             },
-            types={"acc_t": Vector(gemm.result.dtype, 4)},
+            types={"acc_t": Vector(result.dtype, 4)},
             snippets={"unroll": self._unroll},
             scratch=self.scratch,
         )
@@ -102,13 +100,13 @@ def candidates(job: Job) -> Iterator[Tiled]:
                 if mostly_empty(tile_m, gemm.m) or mostly_empty(tile_n, max(gemm.n, 8)):
                     continue
                 deepest = min(
-                    next_power_of_two(gemm.k), 8192 // (tile_m + tile_n), 32 * slices, 4 * job.threads
+                    next_power_of_two(gemm.k), 8192 // (tile_m + tile_n), 16 * slices, 4 * job.threads
                 )
-                for tile_k in powers_of_two(deepest, start=max(8, 4 * slices)):
-                    for splits in (1, 2, 4, 8, 16):
+                for tile_k in powers_of_two(deepest, start=max(8, 4 * slices, deepest // 2)):
+                    for splits in (1, 4, 8, 16):
                         variant = Tiled(job, gemm, 4, rows, vectors, columns, slices, tile_k, splits)
-                        crowded = variant.tiles * splits > 4 * job.device.compute_units
-                        if splits > 1 and (crowded or gemm.k < splits * max(tile_k, 128)):
+                        crowded = variant.tiles * splits > 3 * job.device.compute_units
+                        if splits > 1 and (crowded or gemm.k < splits * max(tile_k, 256)):
                             break
                         if variant.scratch <= job.device.local_memory:
                             yield variant

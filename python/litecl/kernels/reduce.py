@@ -82,8 +82,6 @@ class Cooperative(Variant):
             trips=ceil_div(run, _UNROLL // 2),
             traffic=run * self.lanes * min(self._columns, shape.outer * shape.vectors) * size,
             local=levels,
-            barriers=levels,
-            code=10 * min(run, _UNROLL),
         )
         return [work, *finishing_work(self.job, self.splits)]
 

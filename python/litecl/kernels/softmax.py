@@ -39,7 +39,6 @@ class Rows(Variant):
                 traffic=self.job.tensor.nbytes * 2 / self._tiles,
                 stores=run,
                 local=levels,
-                barriers=levels,
             )
         ]
 

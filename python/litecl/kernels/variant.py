@@ -39,7 +39,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Variant(ABC):
-    """One way to do a job. Its integer fields are its parameters."""
+    """One way to do a job. Its integer fields are its parameters, and none but `job` holds a tensor."""
 
     job: Job
 

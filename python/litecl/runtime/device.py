@@ -52,6 +52,7 @@ class Device:
         with driver_errors(info, "be opened"):
             self.context = cl.Context([handle])
         self._weights: WeakValueDictionary[str | None, Weight] = WeakValueDictionary()
+        self._utilities: dict[str, cl.Program] = {}
         self._building = threading.Lock()
 
     def weight(self, tensor: Tensor) -> Weight:
@@ -62,6 +63,12 @@ class Device:
             buffer = cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(tensor.evaluate()))
             weight = self._weights[tensor.key] = Weight(buffer)
         return weight
+
+    def utility(self, source: str) -> cl.Program:
+        """A small fixed program, built once."""
+        if source not in self._utilities:
+            self._utilities[source] = self.program(source, None)
+        return self._utilities[source]
 
     def program(self, source: str, cache_dir: Path | None) -> cl.Program:
         info = self.info

@@ -11,6 +11,7 @@ import pyopencl as cl
 from litecl.errors import LiteclError
 from litecl.plan import Launch, Plan
 from litecl.runtime.device import Device, driver_errors
+from litecl.runtime.timing import BoundLaunch, time_launches
 from litecl.runtime.transfers import DirectTransfers, PinnedTransfers
 
 
@@ -31,7 +32,7 @@ class Executable:
             self._transfers = transfers(self._queue, self._arena, plan)
             self._launches = [self._bind(program, launch) for launch in plan.launches]
 
-    def _bind(self, program: cl.Program, launch: Launch) -> tuple[cl.Kernel, tuple[int], tuple[int]]:
+    def _bind(self, program: cl.Program, launch: Launch) -> BoundLaunch:
         kernel = cl.Kernel(program, launch.kernel)
         kernel.set_arg(0, self._arena)
         for index, argument in enumerate(launch.arguments, 1):
@@ -55,12 +56,4 @@ class Executable:
     def time_launches(self, repeats: int) -> list[float]:
         """Each launch's median time on the device, in seconds, on whatever inputs the arena holds."""
         with driver_errors(self._device.info, "time the model"):
-            queue = cl.CommandQueue(
-                self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE
-            )
-            rounds = []
-            for _ in range(repeats):
-                events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in self._launches]
-                queue.finish()
-                rounds.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
-        return [float(time) for time in np.median(rounds, axis=0)]
+            return time_launches(self._device, self._launches, repeats)

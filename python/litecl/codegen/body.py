@@ -15,12 +15,12 @@ from litecl.codegen.block import Block
 from litecl.codegen.expression import Expression
 from litecl.codegen.position import Index, Position
 from litecl.codegen.stage import Read, Stage, Write
-from litecl.codegen.storage import Buffer
+from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector, pieces
 from litecl.graph.tensor import Shape, Tensor
 
 # A tensor's storage, or None if it is not stored.
-Storages = Callable[[Tensor], Buffer | None]
+Storages = Callable[[Tensor], Storage | None]
 
 # Stand-ins for what is known only once the whole body is written.
 _NAME, _PARAMETERS, _ARGUMENTS = "$name", "$parameters", "$arguments"
@@ -87,7 +87,7 @@ class _Writer:
         self._storages = storages
         self.tensors = {target: (storage, "out")}
 
-    def _lookup(self, tensor: Tensor) -> tuple[Buffer, str] | None:
+    def _lookup(self, tensor: Tensor) -> tuple[Storage, str] | None:
         if tensor is self._target:
             return None
         if tensor not in self.tensors and (storage := self._storages(tensor)):
@@ -114,12 +114,15 @@ class _Writer:
         storage, name = self.tensors[self._target]
 
         def store(position: Position, count: int) -> None:
+            results = []
             for first, width in pieces(count):
                 here = position.advance(first)
                 lanes = block.let(Vector(vector.dtype, width), vector.lanes("value", first, width))
                 expression.bind(write.tensor, here, width, lanes)
-                result = expression.value(self._target, here, width)
-                storage.store(name, here, Vector(self._target.dtype, width), result, block)
+                results.append(
+                    (Vector(self._target.dtype, width), expression.value(self._target, here, width))
+                )
+            storage.store(name, position, results, block)
 
         coordinates = _each_case(block, write.shape, write.width, store)
         return _function(block, "void", "store", {"value": str(vector), **coordinates})

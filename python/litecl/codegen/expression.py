@@ -8,14 +8,14 @@ from functools import singledispatchmethod
 
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position, lane_axis
-from litecl.codegen.storage import Buffer
+from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector, literal
 from litecl.graph import views
 from litecl.graph.elementwise import Map
 from litecl.graph.tensor import Op, Tensor
 
 # A stored tensor's storage and its parameter's name, or None for a tensor that must be computed.
-Lookup = Callable[[Tensor], tuple[Buffer, str] | None]
+Lookup = Callable[[Tensor], tuple[Storage, str] | None]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Expression:
             return f"({vector})({literal(tensor.evaluate())})"
         if stored := self._lookup(tensor):
             storage, name = stored
-            return storage.load(name, position, vector, self._block)
+            return storage.load(name, position, vector, self._block) or self._halves(tensor, position, width)
         if isinstance(tensor.op, views.Reshape):
             return self.value(tensor.operands[0], position, width)
         if isinstance(tensor.op, Map):
@@ -75,8 +75,11 @@ class Expression:
             request = _Request(tensor, position.coordinates(tensor.shape, self._block), width)
             if whole := self._view(tensor.op, request):
                 return whole
+        return self._halves(tensor, position, width)
+
+    def _halves(self, tensor: Tensor, position: Position, width: int) -> str:
         halves = [self.value(tensor, position.advance(first), width // 2) for first in (0, width // 2)]
-        return f"({vector})({', '.join(halves)})"
+        return f"({Vector(tensor.dtype, width)})({', '.join(halves)})"
 
     def _at(self, tensor: Tensor, coordinates: list[Index], width: int) -> str:
         return self.value(tensor, Position.at(tensor.shape, coordinates), width)
@@ -114,6 +117,11 @@ class Expression:
                 if request.may_straddle(axis, before, extent):
                     return None
                 inside.append(f"(uint)({coordinates[-1]}) < {extent}u")
+        if fill.known and not fill.evaluate() and (stored := self._lookup(source)):
+            storage, name = stored
+            free = all(storage.zero_beyond(axis) for axis, margin in enumerate(op.margins) if any(margin))
+            if free and (value := storage.load_at(name, coordinates, request.vector, self._block)):
+                return value
         result = self._block.variable(request.vector, self._splat(fill, [], request.vector))
         with self._block.scope(f"if ({' && '.join(inside)})"):
             self._block.line(f"{result} = {self._at(source, coordinates, request.width)};")

@@ -1,38 +1,85 @@
-"""How a stored tensor's elements are loaded and stored."""
+"""How a stored tensor's elements are loaded and stored: the interface, and plain buffers."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litecl.codegen.block import Block
-from litecl.codegen.position import Position
+from litecl.codegen.position import Index, Position
 from litecl.codegen.values import Vector
-from litecl.graph.tensor import DType
+from litecl.graph.tensor import FLOAT16, DType
+
+Piece = tuple[Vector, str]  # a value, and its type
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Storage(ABC):
+    dtype: DType  # in memory; halves are floats once they are loaded
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """As the `storage` option names it."""
+
+    @abstractmethod
+    def parameter(self, written: bool) -> str:
+        """The type by which functions receive it."""
+
+    @abstractmethod
+    def load(self, name: str, position: Position, vector: Vector, block: Block) -> str | None:
+        """An expression, or None if the elements have to be fetched in narrower pieces."""
+
+    @abstractmethod
+    def store(self, name: str, position: Position, pieces: Sequence[Piece], block: Block) -> None:
+        """Write pieces that follow each other from `position` on."""
+
+    def zero_beyond(self, axis: int) -> bool:
+        """Whether `load_at` gives zeros outside this axis, so that padding needs no test."""
+        return False
+
+    def load_at(self, name: str, coordinates: Sequence[Index], vector: Vector, block: Block) -> str | None:
+        """As `load`, for coordinates in the tensor's own shape that may be out of range."""
+        return None
+
+
+@dataclass(frozen=True)
+class Buffer(Storage):
     """Dense, in the model's own axis order, at an address that is aligned for any vector."""
 
-    dtype: DType
+    space: str = "__global"
+
+    @property
+    def kind(self) -> str:
+        return "buffer"
 
     def parameter(self, written: bool) -> str:
         # Never restrict: activations share the arena, and one launch may write and then read them.
-        return f"__global {'' if written else 'const '}{Vector(self.dtype)}*"
+        element = "half" if self.dtype == FLOAT16 else Vector(self.dtype)
+        return f"{self.space} {'' if written else 'const '}{element}*"
 
     def load(self, name: str, position: Position, vector: Vector, block: Block) -> str:
         offset = position.offset
+        aligned = vector.width > 1 and offset.aligned(vector.width)
+        if self.dtype == FLOAT16:
+            return f"vload{'a' * aligned}_half{vector.suffix}(0, {name} + ({offset}))"
         if vector.width == 1:
             return f"{name}[{offset}]"
-        if offset.aligned(vector.width):
-            return f"*(__global const {vector}*)({name} + ({offset}))"
+        if aligned:
+            return f"*({self.space} const {vector}*)({name} + ({offset}))"
         return f"vload{vector.width}(0, {name} + ({offset}))"
 
-    def store(self, name: str, position: Position, vector: Vector, value: str, block: Block) -> None:
+    def store(self, name: str, position: Position, pieces: Sequence[Piece], block: Block) -> None:
         offset = position.offset
-        if vector.width == 1:
-            block.line(f"{name}[{offset}] = {value};")
-        elif offset.aligned(vector.width):
-            block.line(f"*(__global {vector}*)({name} + ({offset})) = {value};")
-        else:
-            block.line(f"vstore{vector.width}({value}, 0, {name} + ({offset}));")
+        for vector, value in pieces:
+            aligned = vector.width > 1 and offset.aligned(vector.width)
+            if self.dtype == FLOAT16:
+                block.line(f"vstore{'a' * aligned}_half{vector.suffix}_rte({value}, 0, {name} + ({offset}));")
+            elif vector.width == 1:
+                block.line(f"{name}[{offset}] = {value};")
+            elif aligned:
+                block.line(f"*({self.space} {vector}*)({name} + ({offset})) = {value};")
+            else:
+                block.line(f"vstore{vector.width}({value}, 0, {name} + ({offset}));")
+            offset += vector.width

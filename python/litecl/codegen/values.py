@@ -9,7 +9,7 @@ import numpy as np
 from litecl.graph.tensor import Array, DType
 
 _SCALARS = {
-    "float16": "half",
+    "float16": "float",  # halves exist only in memory
     "float32": "float",
     "int8": "char",
     "uint8": "uchar",
@@ -36,7 +36,7 @@ class Vector:
 
     @property
     def nbytes(self) -> int:
-        return self.dtype.itemsize * self.width
+        return max(self.dtype.itemsize, 4 * (self.dtype.kind == "f")) * self.width
 
     def __str__(self) -> str:
         return self.scalar + self.suffix

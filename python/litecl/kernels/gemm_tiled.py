@@ -100,7 +100,7 @@ def candidates(job: Job) -> Iterator[Tiled]:
                 if mostly_empty(tile_m, gemm.m) or mostly_empty(tile_n, max(gemm.n, 8)):
                     continue
                 deepest = min(
-                    next_power_of_two(gemm.k), 8192 // (tile_m + tile_n), 16 * slices, 4 * job.threads
+                    next_power_of_two(gemm.k), 8192 // next_power_of_two(tile_m + tile_n), 16 * slices, 4 * job.threads
                 )
                 for tile_k in powers_of_two(deepest, start=max(8, 4 * slices, deepest // 2)):
                     for splits in (1, 4, 8, 16):

@@ -27,7 +27,7 @@ def read_samples(files, layers):
         job = layer.job
         timed = [variant for variant in candidates(job) if variant.label in times[key]]
         terms = [
-            np.sum([cost.terms(work, job.device, job.traits) for work in v.work()], axis=0) for v in timed
+            np.sum([cost.terms(work, job.device, job.threads) for work in v.work()], axis=0) for v in timed
         ]
         if timed:
             samples.append(

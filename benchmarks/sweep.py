@@ -20,7 +20,9 @@ def model_layers(files, **options):
     """The distinct layers of some models, the engine, and the interpreters that own the weights."""
     delegate = litecl.load_delegate(**options)
     engine, found, interpreters = delegate._delegate.engine, {}, []
-    engine.acquire = lambda graph: found.update(layers(graph, engine.target))  # and compile nothing
+    engine.acquire = lambda graph: found.update(
+        layers(graph, engine.target, engine.options)
+    )  # and compile nothing
     for file in files:
         interpreters.append(models.delegated(file, delegate))
         interpreters[-1].allocate_tensors()
@@ -39,7 +41,7 @@ def work(number, arguments, timing, deadline):
     for _, key, variants in sorted(batches, key=lambda batch: batch[0]):
         if time.time() > deadline:
             return
-        trial = Trial(found[key], variants, engine.device, engine.options)
+        trial = Trial(found[key], variants, engine.device)
         with timing, arguments.output.open("a") as file:
             times = dict(zip((variant.label for variant in variants), trial.seconds(5), strict=True))
             print(json.dumps({"job": key, "seconds": times}), file=file)

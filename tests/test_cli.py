@@ -76,7 +76,7 @@ def test_devices_lists_profiles_and_marks_the_selected_one(litecl):
     devices = facts(litecl("devices", "--json"))["devices"]
     [selected] = [device for device in devices if device["selected"]]
     assert selected["compiles"]
-    assert list(selected["profile"]) == [field.name for field in dataclasses.fields(DeviceInfo)]
+    assert list(selected["profile"]) == ["format", *(field.name for field in dataclasses.fields(DeviceInfo))]
     assert selected["name"] in litecl("devices").stdout
     for index in (device["index"] for device in devices if device["compiles"]):
         assert facts(litecl("devices", "--json", "--device", index))["devices"][index]["selected"]

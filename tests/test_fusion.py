@@ -151,7 +151,7 @@ def test_the_arena_is_reused_along_a_chain():
         x = model.input((1, 64, 64, 7))
         for _ in range(layers):
             x = depthwise(model, x, (1, 3, 3, 7))
-        return compile_only(model).plans[0].intermediates.size
+        return compile_only(model).plans[0].arena_bytes
 
     assert 0 < arena(12) == arena(4)
 

@@ -29,9 +29,14 @@ def test_the_kernels_are_clean(function, profile, tmp_path):
     assert reports(function, profile, tmp_path=tmp_path) == ""
 
 
+@pytest.mark.parametrize("kind", ["buffer", "image_buffer", "texture_2d", "texture_3d", "texture_array"])
+def test_the_storages_are_clean(kind, tmp_path):
+    assert reports("storage", kind, tmp_path=tmp_path) == ""
+
+
 @pytest.mark.parametrize(
     ("old", "new", "report"),
-    [("barrier(", "(void)(", "data race"), ("(arena + ", "(arena + 65536 + ", "Invalid read")],
+    [("barrier(", "(void)(", "data race"), ("(arena0 + ", "(arena0 + 65536 + ", "Invalid read")],
 )
 def test_a_planted_fault_is_reported(old, new, report, tmp_path):
     assert report in reports("planted_fault", "nvidia", old, new, tmp_path=tmp_path)

@@ -7,6 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import load_delegate
 
 import litecl
+from litecl.device.profiles import PROFILES
 from litecl.options import Options, default_cache_dir, parse_options
 
 
@@ -24,7 +25,7 @@ def test_the_defaults(monkeypatch):
         ("FallBack", " ERROR ", "error"),
         ("device", 1, "1"),
         ("device", "GeForce", "geforce"),
-        ("emulate", "NVIDIA", "nvidia"),
+        ("emulate", "NVIDIA", PROFILES["nvidia"]),
         ("emulate", None, None),
         ("cache_dir", False, None),
         ("cache_dir", "OFF", None),

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from litecl import schedule
 from litecl.codegen.body import write_body
-from litecl.codegen.launch import Kernel, write_kernel, write_program
+from litecl.codegen.launch import write_kernel, write_program
+from litecl.codegen.placement import texture_for
 from litecl.codegen.stage import Stage
-from litecl.codegen.storage import Buffer
+from litecl.codegen.storage import Buffer, Storage
 from litecl.device.info import DeviceInfo
-from litecl.device.traits import traits_of
+from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
 from litecl.graph.fusion import Group, fuse
-from litecl.graph.tensor import Graph, Input, Tensor, extract, rebuild
+from litecl.graph.precision import must_stay_wide
+from litecl.graph.tensor import FLOAT16, FLOAT32, Graph, Input, Tensor, extract, rebuild
 from litecl.kernels import map as plain_map
 from litecl.kernels.select import Choices, select
 from litecl.kernels.variant import Job, Variant
-from litecl.memory.offsets import Lifetime, align, greedy_by_size
+from litecl.memory.layout import footprint, lay_out, pitch
 from litecl.options import Options
-from litecl.plan import ARENA_UNIT, Launch, Plan, Span, Step
+from litecl.plan import Launch, Plan, Step
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Layer:
 @dataclass(frozen=True)
 class _Task:
     stage: Stage
+    threads: int
     target: Tensor
+    temporary: bool  # between two stages of one variant
     step: Step
 
 
@@ -45,77 +50,99 @@ def compile_graph(graph: Graph, device: DeviceInfo, options: Options, choices: C
     def choose(job: Job) -> Variant:
         if job.key not in chosen:  # networks repeat their layers
             chosen[job.key] = select(job, choices or {})
-        return replace(chosen[job.key], job=job)
+        return chosen[job.key].for_tensor(job.tensor)
 
-    return _compile(graph, device, options, choose, share_launches=not device.is_cpu)
+    traits = traits_of(device, options.precision, options.storage)
+    return _compile(graph, device, traits, choose, share_launches=not device.is_cpu)
 
 
-def layers(graph: Graph, device: DeviceInfo) -> dict[str, Layer]:
+def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Layer]:
     """A layer for each distinct job of `graph`, by the job's key."""
-    traits = traits_of(device)
+    traits = traits_of(device, options.precision, options.storage)
     groups = fuse([output for output in _distinct(graph.outputs) if output.size], traits.launch_loads)
     stored = {*graph.inputs, *(group.target for group in groups)}
     jobs = ((Job(group.anchor, device, traits), group.target) for group in groups if group.anchor)
     return {job.key: Layer(job, extract(target, stored)) for job, target in jobs}
 
 
-def compile_trials(layer: Layer, variants: Sequence[Variant], options: Options) -> Plan:
+def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
     """A plan that computes the layer once with each variant, into an output each, in launches of its own."""
-    inputs = layer.graph.inputs
-    outputs = tuple(rebuild(layer.graph.outputs[0], {x: x for x in inputs}) for _ in variants)
+    job, [root] = layer.job, layer.graph.outputs
+    # Inputs and outputs are plain buffers. Copies give the layer the storage that it has in the model.
+    plain = not job.traits.stores_halves and not job.traits.writes_texels
+    leaves = {x: x if plain else views.copy(x) for x in layer.graph.inputs}
+    results = [rebuild(root, leaves) for _ in variants]
+    graph = Graph(layer.graph.inputs, tuple(x if plain else views.copy(x) for x in results))
     waiting = iter(variants)
-
-    def choose(job: Job) -> Variant:
-        return replace(next(waiting), job=job)
-
-    return _compile(Graph(inputs, outputs), layer.job.device, options, choose, share_launches=False)
+    return _compile(
+        graph,
+        job.device,
+        job.traits,
+        lambda twin: next(waiting).for_tensor(twin.tensor),
+        share_launches=False,
+        also_stored=[] if plain else [*leaves.values(), *results],
+    )
 
 
 def _compile(
-    graph: Graph, device: DeviceInfo, options: Options, choose: Callable[[Job], Variant], share_launches: bool
+    graph: Graph,
+    device: DeviceInfo,
+    traits: Traits,
+    choose: Callable[[Job], Variant],
+    share_launches: bool,
+    also_stored: Sequence[Tensor] = (),
 ) -> Plan:
-    traits = traits_of(device)
     outputs = _distinct(graph.outputs)
-    groups = fuse([output for output in outputs if output.size], traits.launch_loads)
-    tasks = {task.target: task for task in _tasks(groups, graph, device, choose)}
+    groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
+    tasks = {task.target: task for task in _tasks(groups, graph, device, traits, choose)}
+    edge: dict[Tensor, Storage] = {tensor: Buffer(tensor.dtype) for tensor in (*graph.inputs, *outputs)}
+    wide = must_stay_wide(outputs) if traits.stores_halves else set()
+    inner = {x: _storage(task, x in wide, device, traits) for x, task in tasks.items() if x not in edge}
 
-    def storage(tensor: Tensor) -> Buffer | None:
-        stored = tensor in tasks or isinstance(tensor.op, Input) or views.is_weight(tensor)
-        return Buffer(tensor.dtype) if stored else None
+    def storage(tensor: Tensor) -> Storage | None:
+        if views.is_weight(tensor):
+            return Buffer(tensor.dtype)
+        return inner.get(tensor) or edge.get(tensor)
 
-    bodies = [write_body(task.stage, task.target, storage) for task in tasks.values()]
-    launches = (
-        schedule.pack(bodies, small=device.compute_units) if share_launches else schedule.one_each(bodies)
-    )
+    bodies = [write_body(task.stage, task.threads, task.target, storage) for task in tasks.values()]
+    if share_launches:
+        bundles = schedule.pack(bodies, device, small=0 if traits.frugal else max(device.compute_units, 8))
+    else:
+        bundles = schedule.one_each(bodies)
+
+    forms = {tensor: kept.image or kept.dtype for tensor, kept in inner.items()}
+    layout = lay_out([bundle.tensors for bundle in bundles], list(edge), forms, device)
+
     # On a CPU a group is a function call, and many small ones cost more than their work.
     most_groups = 8 * device.compute_units if device.is_cpu else None
-    kernels = [write_kernel(chains, traits.group_size, most_groups) for chains in launches]
-
-    spans, intermediates = _lay_out(
-        kernels, [*graph.inputs, *outputs], max(device.base_alignment, ARENA_UNIT)
-    )
-    if intermediates.end > device.max_allocation:
-        raise LiteclError(
-            f"the model needs {intermediates.end} bytes in one buffer, and {device.name} allows "
-            f"{device.max_allocation}; use a smaller batch"
-        )
-    return Plan(
-        source=write_program(kernels),
+    kernels = [write_kernel(bundle.chains, layout.place, most_groups) for bundle in bundles]
+    features = layout.features.union(*(body.features for body in bodies))
+    plan = Plan(
+        source=write_program(kernels, features),
         launches=tuple(
             Launch(
-                kernel.name,
-                kernel.groups,
-                traits.group_size,
-                tuple(x if x.known else spans[x].offset // ARENA_UNIT for x in kernel.tensors),
-                tuple(tasks[body.tensors[0]].step for body in kernel.bodies),
+                kernel=kernel.name,
+                groups=kernel.groups,
+                group_size=bundle.threads,
+                arguments=kernel.arguments,
+                local_memory=kernel.scratch,
+                demands=bundle.demands,
+                steps=tuple(tasks[body.target].step for body in kernel.bodies),
             )
-            for kernel in kernels
+            for kernel, bundle in zip(kernels, bundles, strict=True)
         ),
-        inputs=tuple(spans[x] for x in graph.inputs),
-        outputs=tuple(spans[x] for x in outputs),
-        intermediates=intermediates,
-        storages={"buffer": len(spans)},
+        buffers=layout.buffers,
+        inputs=tuple(layout.dense[x][1] for x in graph.inputs),
+        outputs=tuple(layout.dense[x][1] for x in outputs),
+        lifetimes=layout.lifetimes,
+        arena_bytes=layout.arena_bytes,
+        storages=dict(Counter(kept.kind for kept in (*edge.values(), *inner.values()))),
+        features=features,
+        quirks=traits.quirks,
     )
+    if need := plan.unmet_need(device):
+        raise LiteclError(f"the model needs {need}, more than {device.name} allows; use smaller inputs")
+    return plan
 
 
 def _distinct(outputs: Iterable[Tensor]) -> list[Tensor]:
@@ -128,40 +155,34 @@ def _distinct(outputs: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _tasks(
-    groups: Iterable[Group], graph: Graph, device: DeviceInfo, choose: Callable[[Job], Variant]
+    groups: Iterable[Group],
+    graph: Graph,
+    device: DeviceInfo,
+    traits: Traits,
+    choose: Callable[[Job], Variant],
 ) -> Iterator[_Task]:
-    traits = traits_of(device)
     for group in groups:
         job = Job(group.anchor or group.target, device, traits)
         if group.anchor:
             variant = choose(job)
-            stages, label = variant.stages(), variant.label
+            stages, label, threads = variant.stages(), variant.label, variant.job.threads
         else:
-            stages, label = [plain_map.stage(job)], "map"
+            stages, label, threads = [plain_map.stage(job)], "map", job.threads
         name = graph.name_near(group.target)
         for stage in stages:
-            target = group.target if stage is stages[-1] else stage.write.tensor
-            yield _Task(stage, target, Step(name, target.shape, label, stage.tiles))
+            temporary = stage is not stages[-1]
+            target = stage.write.tensor if temporary else group.target
+            yield _Task(stage, threads, target, temporary, Step(name, target.shape, label, stage.tiles))
 
 
-def _lay_out(
-    kernels: Sequence[Kernel], edge: Sequence[Tensor], alignment: int
-) -> tuple[dict[Tensor, Span], Span]:
-    """A place for every activation, and the part of the arena behind the inputs and outputs."""
-    spans, start = {}, 0
-    for tensor in edge:
-        spans[tensor] = Span(start, tensor.nbytes)
-        start += align(tensor.nbytes, alignment)
-
-    lifetimes: dict[Tensor, Lifetime] = {}
-    for number, kernel in enumerate(kernels):
-        for tensor in kernel.tensors:
-            if not tensor.known and tensor not in spans:
-                first = lifetimes[tensor].first if tensor in lifetimes else number
-                lifetimes[tensor] = Lifetime(tensor.nbytes, first, number)
-    offsets = greedy_by_size(list(lifetimes.values()), alignment)
-    spans.update(
-        {tensor: Span(start + at, tensor.nbytes) for tensor, at in zip(lifetimes, offsets, strict=True)}
-    )
-    end = max((span.end for span in spans.values()), default=0)
-    return spans, Span(start, max(end - start, 0))
+def _storage(task: _Task, wide: bool, device: DeviceInfo, traits: Traits) -> Storage:
+    tensor = task.target
+    if task.temporary:
+        return Buffer(tensor.dtype)
+    dtype = FLOAT16 if traits.stores_halves and tensor.dtype == FLOAT32 and not wide else tensor.dtype
+    texture = texture_for(tensor, task.stage.write, dtype, device, traits)
+    if texture and traits.frugal:  # then only an image that takes no more room than a buffer would
+        snug = footprint(tensor, texture.image, device) == footprint(tensor, dtype, device)
+        if not snug or pitch(texture.image, device) is None:
+            return Buffer(dtype)
+    return texture or Buffer(dtype)

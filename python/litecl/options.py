@@ -10,8 +10,21 @@ from typing import Any
 
 import platformdirs
 
+from litecl.device.info import DeviceInfo
+from litecl.device.profile_file import read_profile
 from litecl.device.profiles import PROFILES
 from litecl.errors import OptionError
+
+STORAGES = (
+    "auto",
+    "smallest",
+    "buffer",
+    "image_buffer",
+    "texture_2d",
+    "single_texture_2d",
+    "texture_3d",
+    "texture_array",
+)
 
 _OFF = ("off", "none", "false", "no", "0")
 
@@ -39,8 +52,15 @@ def _automatic_count(text: str) -> int | None:
     return None if text.lower() in ("auto", "none") else _count(text)
 
 
-def _profile(text: str) -> str | None:
-    return None if text.lower() in _OFF else _one_of(*PROFILES)(text)
+def _profile(text: str) -> DeviceInfo | None:
+    if text.lower() in _OFF:
+        return None
+    if text.lower() in PROFILES:
+        return PROFILES[text.lower()]
+    path = Path(text).expanduser()
+    if not path.exists():
+        raise ValueError(f"use a file from `litecl devices --json`, or one of {', '.join(PROFILES)}")
+    return read_profile(path)
 
 
 def default_cache_dir() -> Path:
@@ -60,17 +80,30 @@ def _about(parse: Callable[[str], object], help: str) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Options:
     device: str = field(default="auto", metadata=_about(str.lower, "auto, an index, or part of a name."))
-    precision: str = field(default="fp32", metadata=_about(_one_of("fp32"), "fp32."))
-    tuning: str = field(default="fast", metadata=_about(_one_of("fast"), "fast."))
-    storage: str = field(
-        default="auto", metadata=_about(_one_of("auto", "smallest", "buffer"), "Where tensors live.")
+    precision: str = field(
+        default="fp32",
+        metadata=_about(
+            _one_of("fp32", "mixed", "fp16"), "fp32; mixed stores halves; fp16 also multiplies them."
+        ),
     )
-    emulate: str | None = field(
-        default=None, metadata=_about(_profile, "Decide as for this GPU, and run on the real device.")
+    tuning: str = field(
+        default="fast",
+        metadata=_about(
+            _one_of("fast", "full"), "fast picks by a cost model; full times kernels and remembers them."
+        ),
+    )
+    storage: str = field(
+        default="auto", metadata=_about(_one_of(*STORAGES), f"Where tensors live: {', '.join(STORAGES)}.")
+    )
+    emulate: DeviceInfo | None = field(
+        default=None,
+        metadata=_about(
+            _profile, "Decide as for this profile (a name or a file), and run on the real device."
+        ),
     )
     cache_dir: Path | None = field(
         default_factory=default_cache_dir,
-        metadata=_about(_cache_dir, "A folder for compiled programs, or off."),
+        metadata=_about(_cache_dir, "A folder for compiled programs and tuning results, or off."),
     )
     fallback: str = field(
         default="cpu", metadata=_about(_one_of("cpu", "error"), "For a declined operator: cpu or error.")

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from litecl.graph.tensor import Tensor
+from litecl.device.features import Feature, features_of
+from litecl.device.info import DeviceInfo
+from litecl.device.quirks import Quirk
+from litecl.graph.tensor import DType, Tensor
 
-ARENA_UNIT = 64  # launches give arena offsets in units of this many bytes, so that 32 bits are enough
+ARENA_UNIT = 64  # launches give offsets in units of this many bytes, so that 32 bits are enough
+EDGE = 0  # the buffer that holds the inputs and then the outputs, so that each transfer is one copy
 
 
 @dataclass(frozen=True)
 class Span:
-    """Bytes of the arena."""
+    """Bytes of a buffer."""
 
     offset: int
     size: int
@@ -19,6 +25,107 @@ class Span:
     @property
     def end(self) -> int:
         return self.offset + self.size
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    size: int
+    first: int  # the launch that writes it
+    last: int  # the last launch that reads it
+
+    @property
+    def launches(self) -> range:
+        return range(self.first, self.last + 1)
+
+
+@dataclass(frozen=True)
+class ImageShape:
+    type: Literal["buffer", "2d", "3d", "array"]
+    size: tuple[int, ...]  # in texels
+    channels: int
+    dtype: DType
+
+    @property
+    def texel_bytes(self) -> int:
+        return self.channels * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.size) * self.texel_bytes
+
+    def fits(self, device: DeviceInfo) -> bool:
+        if not (limits := device.images) or self.nbytes > device.max_allocation:
+            return False
+        largest = {
+            "buffer": (limits.buffer_size,),
+            "2d": limits.size_2d,
+            "3d": limits.size_3d,
+            "array": (*limits.size_2d, limits.layers),
+        }[self.type]
+        return all(map(int.__le__, self.size, largest))
+
+
+@dataclass(frozen=True)
+class Backing:
+    """The part of a buffer that an image lies in."""
+
+    buffer: int
+    span: Span
+    pitch: int  # bytes from one row to the next; 0 for an image buffer
+
+
+@dataclass(frozen=True)
+class Image:
+    """Equal ones are one object on the device, which tensors whose lifetimes do not meet may share."""
+
+    shape: ImageShape
+    number: int = 0  # tells apart images of one shape that have memory of their own
+    backing: Backing | None = None
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A known tensor in the form in which a kernel reads it."""
+
+    tensor: Tensor
+    dtype: DType
+    image: ImageShape | None = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (self.tensor.key, self.dtype, self.image)
+
+
+@dataclass(frozen=True)
+class BufferNumber:
+    index: int
+
+
+Argument = BufferNumber | int | Image | Weight  # the integers are offsets
+
+
+class Demands(NamedTuple):
+    """What one launch uses of the things that a device limits."""
+
+    arguments: int = 0
+    read_images: int = 0
+    written_images: int = 0
+    constant_arguments: int = 0
+    constant_memory: int = 0
+
+    def plus(self, other: Demands) -> Demands:
+        return Demands(*map(int.__add__, self, other))
+
+    def excess(self, device: DeviceInfo) -> str | None:
+        images = (device.images.read_arguments, device.images.write_arguments) if device.images else (0, 0)
+        # OpenCL guarantees 1024 bytes of arguments, and a tensor may take a pointer and an offset.
+        allowed = Demands(1024 // 12, *images, device.constant_arguments, device.constant_memory)
+        over = (
+            f"{name.replace('_', ' ')} of {used}"
+            for name, used, most in zip(self._fields, self, allowed, strict=True)
+            if used > most
+        )
+        return next(over, None)
 
 
 @dataclass(frozen=True)
@@ -36,23 +143,44 @@ class Launch:
     kernel: str
     groups: int
     group_size: int
-    # After the arena itself: an offset into it for each activation, and a known tensor for each weight.
-    arguments: tuple[int | Tensor, ...]
+    arguments: tuple[Argument, ...]
+    local_memory: int
+    demands: Demands
     steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The arena holds the inputs, then the outputs, then the intermediates, so each transfer is one copy."""
-
     source: str
     launches: tuple[Launch, ...]
+    buffers: tuple[int, ...]  # their sizes: EDGE, then those of the arena
     inputs: tuple[Span, ...]
     outputs: tuple[Span, ...]
-    intermediates: Span
+    lifetimes: tuple[Lifetime, ...]  # of the intermediates
+    arena_bytes: int  # all the device memory for intermediates, images included
     storages: dict[str, int]  # how many activations live in each kind of storage
+    features: frozenset[Feature]
+    quirks: frozenset[Quirk]  # of the device that it was made for
 
     @property
-    def weights(self) -> dict[str | None, Tensor]:
-        arguments = (argument for launch in self.launches for argument in launch.arguments)
-        return {argument.key: argument for argument in arguments if isinstance(argument, Tensor)}
+    def arguments(self) -> list[Argument]:
+        return [argument for launch in self.launches for argument in launch.arguments]
+
+    def unmet_need(self, device: DeviceInfo) -> str | None:
+        """Something that the plan needs and `device` lacks."""
+        if missing := sorted(self.features - features_of(device)):
+            return " and ".join(missing)
+        if max(self.buffers) > device.max_allocation:
+            return f"a buffer of {max(self.buffers)} bytes"
+        for argument in self.arguments:
+            shape = argument.shape if isinstance(argument, Image) else getattr(argument, "image", None)
+            if shape and not shape.fits(device):
+                return f"an image of {' by '.join(map(str, shape.size))} texels"
+        for launch in self.launches:
+            if launch.group_size > device.max_group_size:
+                return f"work groups of {launch.group_size}"
+            if launch.local_memory > device.local_memory:
+                return f"local memory of {launch.local_memory} bytes"
+            if excess := launch.demands.excess(device):
+                return excess
+        return None

@@ -3,45 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from litecl.codegen.body import Body
+from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
-
-_MOST_ARGUMENTS = 120  # OpenCL guarantees 1024 bytes of them
-
-Chains = list[list[Body]]
+from litecl.plan import Demands
 
 
-def one_each(bodies: Sequence[Body]) -> list[Chains]:
-    return [[[body]] for body in bodies]
+@dataclass
+class Bundle:
+    """The bodies of one launch: chains that run side by side."""
+
+    threads: int
+    chains: list[list[Body]] = field(default_factory=list)
+    demands: Demands = field(default_factory=Demands)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for chain in self.chains for body in chain for tensor in body.tensors]
+
+    def has_room(self, body: Body, device: DeviceInfo) -> bool:
+        return body.threads == self.threads and not self.demands.plus(body.demands).excess(device)
 
 
-def pack(bodies: Sequence[Body], small: int) -> list[Chains]:
+def one_each(bodies: Sequence[Body]) -> list[Bundle]:
+    return [Bundle(body.threads, [[body]], body.demands) for body in bodies]
+
+
+def pack(bodies: Sequence[Body], device: DeviceInfo, small: int) -> list[Bundle]:
     """Launches for `bodies`, which come in an order in which they can run.
 
     A body of at most `small` tiles joins the first launch after those that it needs. A larger one
     gains nothing from company and would only keep its result alive for longer, so it stays in
-    order. A body of one tile that needs another such body follows it in the same group.
+    order. A body of one tile that needs another such body follows it in the same group, unless
+    the tensor between them is an image, which no kernel may both write and read.
     """
-    launches: list[Chains] = []
-    arguments: list[int] = []
+    bundles: list[Bundle] = []
     writers: dict[Tensor, tuple[int, list[Body]]] = {}  # the launch and the chain
     for body in bodies:
-        needs = [writers[tensor] for tensor in body.tensors[1:] if tensor in writers]
-        latest = max((number for number, _ in needs), default=-1)
-        chains = {id(chain): chain for number, chain in needs if number == latest}
-        room = _MOST_ARGUMENTS - len(body.tensors)
-        chain = next(iter(chains.values()), [])
-        if body.tiles == 1 and len(chains) == 1 and chain[0].tiles == 1 and arguments[latest] <= room:
+        needs = {tensor: writers[tensor] for tensor in body.tensors if tensor in writers}
+        latest = max((number for number, _ in needs.values()), default=-1)
+        fresh = [tensor for tensor, (number, _) in needs.items() if number == latest]
+        chain = needs[fresh[0]][1] if fresh else []
+        follows = body.tiles == 1 and chain and chain[0].tiles == 1 and bundles[latest].has_room(body, device)
+        if follows and all(needs[tensor][1] is chain and not body.tensors[tensor].image for tensor in fresh):
             number = latest
         else:
-            later = range(latest + 1, len(launches)) if body.tiles <= small else ()
-            number = next((n for n in later if arguments[n] <= room), len(launches))
-            if number == len(launches):
-                launches.append([])
-                arguments.append(0)
-            launches[number].append(chain := [])
+            later = range(latest + 1, len(bundles)) if body.tiles <= small else ()
+            number = next((n for n in later if bundles[n].has_room(body, device)), len(bundles))
+            if number == len(bundles):
+                bundles.append(Bundle(body.threads))
+            bundles[number].chains.append(chain := [])
         chain.append(body)
-        arguments[number] += len(body.tensors)
-        writers[body.tensors[0]] = (number, chain)
-    return launches
+        bundles[number].demands = bundles[number].demands.plus(body.demands)
+        writers[body.target] = (number, chain)
+    return bundles

@@ -1,6 +1,7 @@
 """What some tests need of the machine. Without it they skip, or fail if LITECL_TEST_STRICT is set."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,12 @@ def pocl():
     found = any("portable" in info.platform.lower() for _, info in list_devices())
     need(found, "PoCL is not installed (apt install pocl-opencl-icd)")
     return "portable"
+
+
+def clang():
+    return need(
+        shutil.which("clang") or shutil.which("clang-14"), "Clang is not installed (apt install clang)"
+    )
 
 
 def oclgrind():

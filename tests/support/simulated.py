@@ -4,6 +4,7 @@ import dataclasses
 from unittest import mock
 
 from litecl import compiler
+from litecl.device.features import Feature
 from litecl.device.profiles import PROFILES
 from litecl.kernels.select import FAMILIES, candidates
 from support.builder import Model
@@ -29,7 +30,7 @@ def _options(profile):
 
 def _structure(variant):
     """Whether each parameter is more than 1, which is what adds barriers, local memory and stages."""
-    return {(name, value > 1) for name, value in parameters_of(variant)}
+    return {(name, value if isinstance(value, str) else value > 1) for name, value in parameters_of(variant)}
 
 
 def variants(profile):
@@ -55,6 +56,16 @@ def network(profile):
         assert any(
             len(launch.steps) > extra + 1 for launch, extra in zip(plan.launches, surplus, strict=True)
         )
+
+
+def storage(kind):
+    """Every read of an image is in range or goes through a sampler that allows it."""
+    options = {**_options("adreno-640"), "storage": kind, "precision": "mixed"}
+    device = PROFILES["adreno-640"]
+    PROFILES["adreno-640"] = dataclasses.replace(
+        device, extensions=device.extensions - {Feature.IMAGE_FROM_BUFFER}
+    )
+    assert kind in check(classifier((2, 5, 3, 3)), **options).plans[0].storages
 
 
 def planted_fault(profile, old, new):

@@ -30,10 +30,10 @@ def job_of(layer, **options):
 def parameters_of(variant):
     """Each parameter with its value."""
     values = {field.name: getattr(variant, field.name) for field in dataclasses.fields(variant)}
-    return {item for item in values.items() if isinstance(item[1], int)}
+    return {item for item in values.items() if isinstance(item[1], int | str)}
 
 
-def covering_sample(layers, features=parameters_of, **options):
+def covering_sample(layers, features=parameters_of, offer=candidates, **options):
     """Seeded pairs of a layer and a variant for it.
 
     Each family appears with each layer that it applies to, and with each of the `features` that any
@@ -41,7 +41,7 @@ def covering_sample(layers, features=parameters_of, **options):
     """
     offers = []
     for layer in layers:
-        for variant in candidates(job_of(layer, **options)):
+        for variant in offer(job_of(layer, **options)):
             covers = {(family_of(variant.label), feature) for feature in (layer, *features(variant))}
             offers.append((layer, variant, covers))
     random.Random(0).shuffle(offers)

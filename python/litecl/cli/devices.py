@@ -6,6 +6,7 @@ from pathlib import Path
 
 from litecl.cli.output import Outcome, table
 from litecl.cli.trial import Given
+from litecl.device.profile_file import to_json
 from litecl.errors import LiteclError, OptionError
 from litecl.options import parse_options
 from litecl.runtime.drivers import list_devices
@@ -34,7 +35,7 @@ def devices(given: Given) -> Outcome:
                 "kind": info.kind,
                 "compiles": not problem,
                 "selected": selected,
-                "profile": info,
+                "profile": to_json(info),
             }
         )
         driver = f"{info.platform} {info.driver_version}"

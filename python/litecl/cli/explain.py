@@ -31,7 +31,7 @@ def explain(given: Given, model: Model) -> Outcome:
     plans = [part.prepared.executable.plan for part in partitions if part.prepared]
     launches = sum(len(plan.launches) for plan in plans)
     storages = sum((Counter(plan.storages) for plan in plans), Counter[str]())
-    arena_bytes = sum(plan.intermediates.size for plan in plans)
+    arena_bytes = sum(plan.arena_bytes for plan in plans)
     facts = {
         **trial.facts(),
         "declined": trial.declined,

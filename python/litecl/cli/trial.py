@@ -37,7 +37,7 @@ class Trial:
         return {"device": self.device.name, "nodes": self.nodes, "delegated_nodes": self.delegated_nodes}
 
     def text(self) -> list[str]:
-        emulated = f", deciding as for {self.options.emulate}" if self.options.emulate else ""
+        emulated = f", deciding as for {self.options.emulate.name}" if self.options.emulate else ""
         share = f"{self.delegated_nodes:,} of {counted(self.nodes, 'node')}"
         return [
             f"Device: {self.device.name} ({self.device.platform}){emulated}",

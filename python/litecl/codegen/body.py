@@ -6,7 +6,7 @@ import hashlib
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 
 import jinja2
@@ -17,7 +17,10 @@ from litecl.codegen.position import Index, Position
 from litecl.codegen.stage import Read, Stage, Write
 from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector, pieces
+from litecl.device.features import Feature
 from litecl.graph.tensor import Shape, Tensor
+from litecl.graph.views import is_weight
+from litecl.plan import Demands
 
 # A tensor's storage, or None if it is not stored.
 Storages = Callable[[Tensor], Storage | None]
@@ -32,10 +35,13 @@ class Body:
 
     name: str
     source: str
-    tensors: tuple[Tensor, ...]  # the first is written, the others are read
-    parameters: tuple[str, ...]  # their types
+    target: Tensor
+    tensors: dict[Tensor, Storage]  # the target, and all that it reads
     tiles: int
+    threads: int
     scratch: int
+    demands: Demands
+    features: frozenset[Feature]
 
 
 @cache
@@ -53,9 +59,10 @@ def render(template: Path, **variables: object) -> str:
     return _environment(template.parent).get_template(template.name).render(variables)
 
 
-def write_body(stage: Stage, target: Tensor, storages: Storages) -> Body:
+def write_body(stage: Stage, threads: int, target: Tensor, storages: Storages) -> Body:
     """The body whose store hook turns what `stage` computes into `target`."""
-    writer = _Writer(target, storages)
+    special = {read.tensor: read.storage for read in stage.reads.values() if is_weight(read.tensor)}
+    writer = _Writer(target, lambda tensor: special.get(tensor) or storages(tensor))
     functions = [writer.accessor(name, read) for name, read in stage.reads.items()]
     functions.append(writer.store_hook(stage.write))
 
@@ -74,7 +81,18 @@ def write_body(stage: Stage, target: Tensor, storages: Storages) -> Body:
     source = "\n".join(functions).replace(_ARGUMENTS, ", ".join(names))
     source = source.replace(_PARAMETERS, ", ".join(map(" ".join, zip(types, names, strict=True))))
     name = f"{stage.template.stem}_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
-    return Body(name, source.replace(_NAME, name), tuple(writer.tensors), types, stage.tiles, stage.scratch)
+    tensors = {tensor: storage for tensor, (storage, _) in writer.tensors.items()}
+    return Body(
+        name=name,
+        source=source.replace(_NAME, name),
+        target=target,
+        tensors=tensors,
+        tiles=stage.tiles,
+        threads=threads,
+        scratch=stage.scratch,
+        demands=reduce(Demands.plus, (storage.demands(x, x is target) for x, storage in tensors.items())),
+        features=stage.features.union(*(storage.features for storage in tensors.values())),
+    )
 
 
 class _Writer:
@@ -98,6 +116,13 @@ class _Writer:
         block = Block()
         expression = Expression(block, self._lookup)
         vector = Vector(read.tensor.dtype, read.width)
+
+        if read.address and (stored := self._lookup(read.tensor)):
+            storage, base = stored
+            parameters = _each_case(
+                block, read.tensor.shape, 1, lambda at, _: block.line(f"return {base} + {at.offset};")
+            )
+            return _function(block, storage.parameter(written=False), name, parameters)
 
         def fetch(position: Position, count: int) -> None:
             parts = [expression.value(read.tensor, position.advance(at), size) for at, size in pieces(count)]

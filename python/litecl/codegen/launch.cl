@@ -4,6 +4,9 @@ __kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1)))
 {# The bodies are vector code already: this keeps Intel's compiler from vectorising across groups. #}
 __attribute__((vec_type_hint(float4)))
 {% endif %}
+{% if sub_group_size %}
+__attribute__((intel_reqd_sub_group_size({{ sub_group_size }})))
+{% endif %}
 void {{ name }}({{ parameters | join(", ") }}) {
 {% if scratch %}
   __local float4 scratch[{{ scratch }}];

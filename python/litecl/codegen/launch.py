@@ -4,66 +4,105 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from litecl.codegen.body import Body, render
+from litecl.codegen.storage import Buffer, Storage
+from litecl.device.features import Feature
 from litecl.graph.tensor import Tensor
-from litecl.plan import ARENA_UNIT
+from litecl.plan import ARENA_UNIT, Argument, BufferNumber, Image, Span, Weight
+
+SUB_GROUP_SIZE = 16
 
 # Bodies that run one after the other. Only bodies of one tile form chains of more than one.
 Chain = Sequence[Body]
+# Where an activation lies: in an image, or in a part of a buffer.
+Places = Callable[[Tensor], Image | tuple[int, Span]]
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """Places are arguments and not literals, so layers that are alike share one kernel."""
+
     name: str
     source: str
     bodies: tuple[Body, ...]
-    tensors: tuple[Tensor, ...]  # its arguments after the arena
+    arguments: tuple[Argument, ...]
     groups: int
+    scratch: int
 
 
-def write_kernel(chains: Sequence[Chain], group_size: int, most_groups: int | None) -> Kernel:
+class _Signature:
+    """A kernel's parameters, made as its bodies ask for tensors."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._names: dict[object, str] = {}
+        self.parameters: list[str] = []
+        self.arguments: list[Argument] = []
+
+    def _parameter(self, key: object, type_name: str, stem: str, argument: Argument) -> str:
+        if key not in self._names:
+            self._names[key] = f"{stem}{len(self._names)}"
+            self.parameters.append(f"{type_name} {self._names[key]}")
+            self.arguments.append(argument)
+        return self._names[key]
+
+    def reference(self, tensor: Tensor, storage: Storage, written: bool) -> str:
+        type_name = storage.parameter(written)
+        if tensor.known:
+            weight = Weight(tensor, storage.dtype, storage.image)
+            qualifier = " restrict" if isinstance(storage, Buffer) else ""
+            return self._parameter((tensor, storage), type_name + qualifier, "weight", weight)
+        place = self._places(tensor)
+        if isinstance(place, Image):
+            return self._parameter(tensor, type_name, "image", place)
+        number, span = place
+        arena = self._parameter(number, "__global char*", "arena", BufferNumber(number))
+        offset = self._parameter(tensor, "const uint", "at", span.offset // ARENA_UNIT)
+        return f"({type_name})({arena} + (size_t){offset} * {ARENA_UNIT})"
+
+    def call(self, body: Body) -> str:
+        tensors = (self.reference(x, storage, x is body.target) for x, storage in body.tensors.items())
+        return f"{body.name}({', '.join(tensors)}"
+
+
+def write_kernel(chains: Sequence[Chain], places: Places, most_groups: int | None) -> Kernel:
     """One launch of independent chains. Where groups are limited, each takes a run of tiles."""
     bodies = tuple(body for chain in chains for body in chain)
-    numbers: dict[Tensor, int] = {}
-    parameters = ["__global char* arena"]
-
-    def pointer(tensor: Tensor, type_name: str) -> str:
-        if tensor not in numbers:
-            numbers[tensor] = number = len(numbers)
-            parameters.append(f"{type_name} restrict w{number}" if tensor.known else f"const uint at{number}")
-        number = numbers[tensor]
-        return f"w{number}" if tensor.known else f"({type_name})(arena + (size_t)at{number} * {ARENA_UNIT})"
-
+    signature = _Signature(places)
     described, end = [], 0
     for chain in chains:
         tiles = chain[0].tiles
         run = math.ceil(tiles / most_groups) if most_groups else 1
         start, end = end, end + math.ceil(tiles / run)
-        calls = [f"{body.name}({', '.join(map(pointer, body.tensors, body.parameters))}" for body in chain]
+        calls = [signature.call(body) for body in chain]
         described.append({"start": start, "end": end, "tiles": tiles, "run": run, "calls": calls})
 
     scratch = math.ceil(max(body.scratch for body in bodies) / 16)
-    template = Path(__file__).with_suffix(".cl")
     source = render(
-        template,
+        Path(__file__).with_suffix(".cl"),
         name="$name",
-        group_size=group_size,
-        parameters=parameters,
+        group_size=bodies[0].threads,
+        sub_group_size=SUB_GROUP_SIZE * any(Feature.SUB_GROUP_SIZE in body.features for body in bodies),
+        parameters=signature.parameters,
         scratch=scratch,
         chains=described,
     )
     name = f"launch_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
-    return Kernel(name, source.replace("$name", name), bodies, tuple(numbers), end)
+    return Kernel(name, source.replace("$name", name), bodies, tuple(signature.arguments), end, scratch * 16)
 
 
-def write_program(kernels: Iterable[Kernel]) -> str:
+def write_program(kernels: Iterable[Kernel], features: frozenset[Feature]) -> str:
     """The source of all kernels, with each distinct function in it once."""
-    functions = {"": Path(__file__).with_name("prelude.cl").read_text()}
+    switches = sorted(features & {Feature.HALF, Feature.WRITES_3D})
+    preludes = ["prelude.cl", *(["images.cl"] if Feature.IMAGES in features else [])]
+    parts = [f"#pragma OPENCL EXTENSION {extension} : enable" for extension in switches]
+    parts += [Path(__file__).with_name(name).read_text() for name in preludes]
+    functions = {}
     for kernel in kernels:
         functions.update({body.name: body.source for body in kernel.bodies})
         functions[kernel.name] = kernel.source
-    return "\n\n".join(functions.values()) + "\n"
+    return "\n\n".join([*parts, *functions.values()]) + "\n"

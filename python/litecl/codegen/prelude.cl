@@ -1,4 +1,8 @@
+#if __OPENCL_C_VERSION__ >= 120
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE __attribute__((always_inline))
+#endif
 
 // Indices are signed, so that compilers can fold constants into addresses, but never negative
 // where they are divided.

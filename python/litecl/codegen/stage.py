@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector
+from litecl.device.features import Feature
 from litecl.graph.tensor import Shape, Tensor
 
 
@@ -18,6 +20,8 @@ class Read:
 
     tensor: Tensor
     width: int = 1
+    storage: Storage | None = None  # for weights that should not be a plain buffer; ignored for activations
+    address: bool = False  # return a pointer into the weights' buffer instead, for an asynchronous copy
 
 
 @dataclass(frozen=True)
@@ -41,3 +45,4 @@ class Stage:
     types: dict[str, Vector] = field(default_factory=dict)  # typedefs, and variables of the template
     snippets: dict[str, object] = field(default_factory=dict)  # variables of the template alone
     scratch: int = 0  # bytes of local memory
+    features: frozenset[Feature] = frozenset()  # that the template itself uses

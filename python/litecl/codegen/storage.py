@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position
 from litecl.codegen.values import Vector
-from litecl.graph.tensor import FLOAT16, DType
+from litecl.device.features import Feature
+from litecl.graph.tensor import FLOAT16, DType, Tensor
+from litecl.plan import Demands, ImageShape
 
 Piece = tuple[Vector, str]  # a value, and its type
 
@@ -22,6 +24,18 @@ class Storage(ABC):
     @abstractmethod
     def kind(self) -> str:
         """As the `storage` option names it."""
+
+    @property
+    def image(self) -> ImageShape | None:
+        return None
+
+    @property
+    def features(self) -> frozenset[Feature]:
+        return frozenset()
+
+    @abstractmethod
+    def demands(self, tensor: Tensor, written: bool) -> Demands:
+        """What passing it to a kernel uses up."""
 
     @abstractmethod
     def parameter(self, written: bool) -> str:
@@ -53,6 +67,11 @@ class Buffer(Storage):
     @property
     def kind(self) -> str:
         return "buffer"
+
+    def demands(self, tensor: Tensor, written: bool) -> Demands:
+        if self.space == "__constant":
+            return Demands(1, constant_arguments=1, constant_memory=tensor.size * self.dtype.itemsize)
+        return Demands(1)
 
     def parameter(self, written: bool) -> str:
         # Never restrict: activations share the arena, and one launch may write and then read them.

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from litecl.device.info import DeviceInfo
-from litecl.device.traits import Traits
 
 
 class Work(NamedTuple):
@@ -49,10 +48,10 @@ WAVE = 32
 _RESIDENT_THREADS, _RESIDENT_REGISTERS, _RESIDENT_SCRATCH = 2048, 65536, 220 << 10
 
 
-def terms(work: Work, device: DeviceInfo, traits: Traits) -> Terms:
+def terms(work: Work, device: DeviceInfo, threads: int) -> Terms:
     share = -(-work.tiles // device.compute_units)
     resident = min(
-        min(_RESIDENT_THREADS, _RESIDENT_REGISTERS // work.registers) // traits.group_size,
+        min(_RESIDENT_THREADS, _RESIDENT_REGISTERS // work.registers) // threads,
         _RESIDENT_SCRATCH // (work.scratch or 1),
     )
     rounds = max(1, share / max(resident, 1))
@@ -77,13 +76,18 @@ _EXTRA_STAGE_NS = 4000
 _SINGLE_TILE_NS = -3000
 
 
-def estimate(stages: Sequence[Work], device: DeviceInfo, traits: Traits) -> float:
+def estimate(stages: Sequence[Work], device: DeviceInfo, threads: int) -> float:
     """Nanoseconds. Only comparisons between variants of one job mean anything."""
     weights = CPU if device.is_cpu else GPU
-    time: float = sum(sum(map(operator.mul, weights, terms(work, device, traits))) for work in stages)
+    time: float = sum(sum(map(operator.mul, weights, terms(work, device, threads))) for work in stages)
+    return time + launch_price(stages, device)
+
+
+def launch_price(stages: Sequence[Work], device: DeviceInfo) -> float:
+    """Nanoseconds that a variant adds to an inference, or saves it, beyond its own time on the device."""
     if device.is_cpu:
-        return time
-    return time + _EXTRA_STAGE_NS * (len(stages) - 1) + _SINGLE_TILE_NS * (stages[-1].tiles == 1)
+        return 0
+    return _EXTRA_STAGE_NS * (len(stages) - 1) + _SINGLE_TILE_NS * (stages[-1].tiles == 1)
 
 
 def lines_touched(pieces: float, size: float, stride: float) -> float:

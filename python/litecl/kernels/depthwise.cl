@@ -1,29 +1,38 @@
-{# A thread makes BLOCK neighbours in a row, for one vector of channels, and loads each input under
+{# A thread makes BLOCK_Y x BLOCK neighbours, for one vector of channels, and loads each input under
    them once. `taps` lists, for each column that it loads, the outputs and filter columns that use it. #}
 const int index = tile * THREADS + tid;
-if (index < BATCH * OUT_H * BLOCKS * VECTORS) {
+if (index < BATCH * BLOCKS_Y * BLOCKS * VECTORS) {
   const int c = umod(index, VECTORS) * WIDTH, x = umod(udiv(index, VECTORS), BLOCKS) * BLOCK;
-  const int line = udiv(index, VECTORS * BLOCKS), y = umod(line, OUT_H), b = udiv(line, OUT_H);
+  const int line = udiv(index, VECTORS * BLOCKS), y = umod(line, BLOCKS_Y) * BLOCK_Y, b = udiv(line, BLOCKS_Y);
 
-  acc_t acc[BLOCK];
+  acc_t acc[BLOCK_Y][BLOCK];
   #pragma unroll
-  for (int i = 0; i < BLOCK; ++i) acc[i] = (acc_t)(0);
+  for (int i = 0; i < BLOCK_Y * BLOCK; ++i) acc[i / BLOCK][i % BLOCK] = (acc_t)(0);
 
   #pragma unroll {{ unroll }}
-  for (int ky = 0; ky < FILTER_H; ++ky) {
-    const int in_y = y * STRIDE_Y + ky * DILATION_Y;
-    acc_t w[FILTER_W], value;
-    #pragma unroll
-    for (int kx = 0; kx < FILTER_W; ++kx) w[kx] = filter(ky, kx, c);
+  for (int r = 0; r < FILTER_H + (BLOCK_Y - 1) * STRIDE_Y; ++r) {
+    const int in_y = {{ "y * STRIDE_Y + r * DILATION_Y" if BLOCK_Y == 1 else "min(y * STRIDE_Y + r, IN_H - 1)" }};
 {% for column, uses in taps %}
   {% set in_x = "x * STRIDE_X + %d" % column %}
-    value = input(b, in_y, {{ in_x if column <= last_safe_column else "min(%s, IN_W - 1)" % in_x }}, c);
-   {% for i, kx in uses %} acc[{{ i }}] += value * w[{{ kx }}];{% endfor +%}
+    const acc_t at{{ column }} = input(b, in_y, {{ in_x if column <= last_safe_column else "min(%s, IN_W - 1)" % in_x }}, c);
 {% endfor %}
+    #pragma unroll
+    for (int j = 0; j < BLOCK_Y; ++j) {
+      const int ky = r - j * STRIDE_Y;
+      if (BLOCK_Y > 1 && (ky < 0 || ky >= FILTER_H)) continue;
+      acc_t w[FILTER_W];
+      #pragma unroll
+      for (int kx = 0; kx < FILTER_W; ++kx) w[kx] = filter(ky, kx, c);
+{% for column, uses in taps %}
+     {% for i, kx in uses %} acc[j][{{ i }}] += at{{ column }} * w[{{ kx }}];{% endfor +%}
+{% endfor %}
+    }
   }
 
   #pragma unroll
-  for (int i = 0; i < BLOCK; ++i) {
-    if (OUT_W % BLOCK == 0 || x + i < OUT_W) store(acc[i], line, x + i, c);
+  for (int i = 0; i < BLOCK_Y * BLOCK; ++i) {
+    const int out_y = y + i / BLOCK, out_x = x + i % BLOCK;
+    const bool inside = (OUT_H % BLOCK_Y == 0 || out_y < OUT_H) && (OUT_W % BLOCK == 0 || out_x < OUT_W);
+    if (inside) store(acc[i / BLOCK][i % BLOCK], b * OUT_H + out_y, out_x, c);
   }
 }

@@ -1,12 +1,17 @@
 {# The start and the end that all matrix kernels share. Between them, the thread at (`row`, `column`)
-   of team `slice` adds to acc[i][j] its share of row m0 + row + i * ROW_THREADS, at the vector
-   column + j * COLUMNS of the tile. #}
-{% macro begin() %}
+   of team `slice` adds to acc[i][j] its share of row ms[i], at the vector column + j * COLUMNS of the
+   tile. A row of M or more is to be dropped. #}
+{% macro place() %}
 const int place = umod(tile, TILES_M * TILES_N), plane = udiv(tile, TILES_M * TILES_N);
 const int m0 = TILE_M * (M_FIRST ? umod(place, TILES_M) : udiv(place, TILES_N));
 const int n0 = TILE_N * (M_FIRST ? udiv(place, TILES_M) : umod(place, TILES_N));
 const int group = umod(plane, GROUPS), split = udiv(plane, GROUPS);
+int ms[ROWS];
+#pragma unroll
+for (int i = 0; i < ROWS; ++i) ms[i] = m0 + row + i * ROW_THREADS;
+{% endmacro %}
 
+{% macro begin() %}
 acc_t acc[ROWS][VECTORS];
 #pragma unroll
 for (int i = 0; i < ROWS; ++i) {
@@ -27,8 +32,8 @@ for (int i = 0; i < ROWS; ++i) {
 {% if SLICES > 1 %}
     sums[slice * SUMS + (row + i * ROW_THREADS) * ACROSS + column + j * COLUMNS] = acc[i][j];
 {% else %}
-    const int m = m0 + row + i * ROW_THREADS, n = n0 + (column + j * COLUMNS) * WIDTH;
-    if ((M % TILE_M == 0 || m < M) && (N % TILE_N == 0 || n < N)) store(acc[i][j], split * M + m, group, n);
+    const int m = ms[i], n = n0 + (column + j * COLUMNS) * WIDTH;
+    if ((WHOLE_TILES || m < M) && (N % TILE_N == 0 || n < N)) store(acc[i][j], split * M + m, group, n);
 {% endif %}
   }
 }

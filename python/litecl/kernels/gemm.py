@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from litecl.codegen.stage import Write
+from litecl.codegen.stage import Read, Write
+from litecl.codegen.storage import Buffer
 from litecl.graph import views
 from litecl.graph.heavy import Conv
 from litecl.graph.tensor import Tensor
@@ -42,11 +43,15 @@ class Gemm:
         grouped = views.reshape(patches, (self.m, *self.taps, self.groups, self.channels))
         return views.transpose(grouped, (3, 0, 1, 2, 4))
 
-    def right(self, result: Tensor, panel: int) -> Tensor:
-        """[groups, panels, k, panel]: n is cut into panels, and the last is filled up with zeros."""
-        filters = views.reshape(result.operands[1], (self.groups, self.n, self.k))
-        padded = views.pad_to_multiple(filters, {1: panel})
-        panels = views.reshape(padded, (self.groups, ceil_div(self.n, panel), panel, self.k))
+    def right(self, result: Tensor, panel: int, channel_multiple: int = 1) -> Tensor:
+        """[groups, panels, k, panel]: n is cut into panels. Zeros fill up the last, and the channels."""
+        filters = views.reshape(
+            result.operands[1], (self.groups, self.n, math.prod(self.taps), self.channels)
+        )
+        padded = views.pad_to_multiple(filters, {1: panel, 3: channel_multiple})
+        panels = views.reshape(
+            padded, (self.groups, ceil_div(self.n, panel), panel, math.prod(padded.shape[2:]))
+        )
         return views.transpose(panels, (0, 1, 3, 2))
 
 
@@ -87,6 +92,12 @@ class GemmVariant(Variant):
     def stores(self) -> int:
         return ceil_div(self.rows * self.vectors, self.slices)
 
+    def read_right(self, panel: int) -> Read:
+        result = self.job.tensor
+        return Read(
+            self.gemm.right(result, panel), self.width, Buffer(self.job.filter_type(result.operands[1]))
+        )
+
     @property
     def write(self) -> Write:
         return Write(self.job.tensor, (self.gemm.m, self.gemm.groups, self.gemm.n), self.width)
@@ -100,6 +111,7 @@ class GemmVariant(Variant):
             "GROUPS": gemm.groups,
             "M": gemm.m,
             "N": gemm.n,
+            "WHOLE_TILES": gemm.m % self.tile_m == 0,
             "TILE_M": self.tile_m,
             "TILE_N": self.tile_n,
             "TILES_M": ceil_div(gemm.m, self.tile_m),

@@ -1,8 +1,11 @@
 {# Each thread loads its own operands, DEPTH channels at a time, and relies on the caches for reuse. #}
 {% import "gemm.cl" as gemm with context %}
+{% block place %}
 const int column = umod(tid, COLUMNS), slice = umod(udiv(tid, COLUMNS), SLICES), row = udiv(tid, COLUMNS * SLICES);
+{{ gemm.place() }}
+{% endblock %}
 {{ gemm.begin() }}
-const int panel = udiv(n0, PANEL), first = umod(n0, PANEL) + column * WIDTH;
+const int panel = udiv(n0, PANEL);
 
 #pragma unroll {{ unroll[0] }}
 for (int ky = 0; ky < TAPS_Y; ++ky) {
@@ -10,23 +13,26 @@ for (int ky = 0; ky < TAPS_Y; ++ky) {
   for (int kx = 0; kx < TAPS_X; ++kx) {
     #pragma unroll {{ unroll[2] }}
     for (int step = 0; step < STEPS; ++step) {
-      const int c = (step * SLICES + slice) * DEPTH, k = (ky * TAPS_X + kx) * CHANNELS + c;
+      const int c = (step * SLICES + slice) * DEPTH, k = (ky * TAPS_X + kx) * TAP_PITCH + c;
       if (CHANNELS % (SLICES * DEPTH) != 0 && SLICES > 1 && c >= CHANNELS) continue;
 
-      union { run_t whole; {{ run_t.scalar }} lanes[DEPTH]; } a[ROWS];
+      union { run_t whole; {{ run_t.scalar }} lanes[DEPTH]; {{ run_t.scalar }}4 quads[(DEPTH + 3) / 4]; } a[ROWS];
       #pragma unroll
-      for (int i = 0; i < ROWS; ++i) a[i].whole = left(group, min(m0 + row + i * ROW_THREADS, M - 1), ky, kx, c);
+      for (int i = 0; i < ROWS; ++i) a[i].whole = left(group, min(ms[i], M - 1), ky, kx, c);
 
+{% block multiply %}
       #pragma unroll {{ unroll[3] }}
       for (int d = 0; d < DEPTH; ++d) {
         if (CHANNELS % DEPTH != 0 && c + d >= CHANNELS) break;
         #pragma unroll
         for (int j = 0; j < VECTORS; ++j) {
-          const acc_t b = right(group, panel, k + d, min(first + j * COLUMNS * WIDTH, PANEL - WIDTH));
+          const int n = min(umod(n0, PANEL) + (column + j * COLUMNS) * WIDTH, PANEL - WIDTH);
+          const acc_t b = right(group, panel, k + d, n);
           #pragma unroll
           for (int i = 0; i < ROWS; ++i) acc[i][j] += a[i].lanes[d] * b;
         }
       }
+{% endblock %}
     }
   }
 }

@@ -77,7 +77,7 @@ class Direct(GemmVariant):
                 tiles=self.tiles,
                 reads={
                     "left": Read(gemm.left(result), self.depth),
-                    "right": Read(gemm.right(result, panel), self.width),
+                    "right": self.read_right(panel),
                 },
                 write=self.write,
                 constants={
@@ -85,6 +85,7 @@ class Direct(GemmVariant):
                     "TAPS_Y": gemm.taps[0],
                     "TAPS_X": gemm.taps[1],
                     "CHANNELS": gemm.channels,
+                    "TAP_PITCH": gemm.channels,
                     "DEPTH": self.depth,
                     "STEPS": self._steps,
                     "PANEL": panel,
@@ -103,7 +104,7 @@ def candidates(job: Job) -> Iterator[Direct]:
 
 def _for_cpu(job: Job, gemm: Gemm) -> Iterator[Direct]:
     width = job.vector_width(gemm.n)
-    sums = job.traits.registers // job.traits.vector_width * 3 // 4
+    sums = job.traits.habits.registers // job.traits.vector_width * 3 // 4
     for vectors in (1, 2, 3, 4, 8):
         if vectors <= ceil_div(gemm.n, width):
             rows = min(sums // vectors, gemm.m, 8)

@@ -9,6 +9,7 @@ enum {
 };
 const int column = umod(tid, COLUMNS), row = umod(udiv(tid, COLUMNS), ROW_THREADS);
 const int slice = udiv(tid, COLUMNS * ROW_THREADS);
+{{ gemm.place() }}
 {{ gemm.begin() }}
 __local acc_t* copies = (__local acc_t*)scratch;
 

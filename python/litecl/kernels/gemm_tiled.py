@@ -13,7 +13,7 @@ from litecl.kernels import gemm as products
 from litecl.kernels.cost import Work
 from litecl.kernels.gemm import Gemm, GemmVariant, mostly_empty
 from litecl.kernels.reduce import finishing_work, split_stages
-from litecl.kernels.variant import Job, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Job, Standing, ceil_div, next_power_of_two, powers_of_two
 
 _UNROLLED_PRODUCTS = 512
 
@@ -39,6 +39,10 @@ class Tiled(GemmVariant):
     @property
     def _unroll(self) -> int:
         return max(1, min(self._turns, _UNROLLED_PRODUCTS // (16 * self.rows * self.vectors)))
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.USUAL if self.job.traits.habits.fast_local_memory else Standing.TUNING_ONLY
 
     def work(self) -> list[Work]:
         steps, sums = self.steps, self.rows * self.vectors
@@ -68,7 +72,7 @@ class Tiled(GemmVariant):
         stage = Stage(
             Path(__file__).with_suffix(".cl"),
             tiles=self.tiles * self.splits,
-            reads={"left": Read(left, 4), "right": Read(gemm.right(result, panel), 4)},
+            reads={"left": Read(left, 4), "right": self.read_right(panel)},
             write=self.write,
             constants={
                 **self.constants,
@@ -92,7 +96,7 @@ def applies(job: Job) -> bool:
 def candidates(job: Job) -> Iterator[Tiled]:
     gemm = Gemm.of(job.tensor)
     for rows, vectors in ((2, 1), (4, 1), (8, 1), (4, 2), (8, 2)):
-        if rows * vectors * 8 > job.traits.registers:
+        if rows * vectors * 8 > job.traits.habits.registers:
             continue
         for columns in (2, 4, 8, 16):
             for slices in powers_of_two(min(32, job.threads // columns // 2)):
@@ -100,7 +104,10 @@ def candidates(job: Job) -> Iterator[Tiled]:
                 if mostly_empty(tile_m, gemm.m) or mostly_empty(tile_n, max(gemm.n, 8)):
                     continue
                 deepest = min(
-                    next_power_of_two(gemm.k), 8192 // next_power_of_two(tile_m + tile_n), 16 * slices, 4 * job.threads
+                    next_power_of_two(gemm.k),
+                    8192 // next_power_of_two(tile_m + tile_n),
+                    16 * slices,
+                    4 * job.threads,
                 )
                 for tile_k in powers_of_two(deepest, start=max(8, 4 * slices, deepest // 2)):
                     for splits in (1, 4, 8, 16):

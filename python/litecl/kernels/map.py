@@ -13,7 +13,9 @@ from litecl.kernels.variant import Job, ceil_div
 def stage(job: Job) -> Stage:
     tensor = job.tensor
     extent = tensor.shape[lane_axis(tensor.shape)] if tensor.size > 1 else 1
-    if extent < job.traits.vector_width:  # too short to fill a vector: run across the rows
+    if job.traits.writes_texels:
+        extent = (1, *tensor.shape)[-1]
+    elif extent < job.traits.vector_width:  # too short to fill a vector: run across the rows
         extent = tensor.size
     rows, width = tensor.size // extent, job.vector_width(extent)
     vectors = ceil_div(extent, width)

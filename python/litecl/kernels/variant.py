@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum, StrEnum
 from typing import Protocol
 
 from litecl.codegen.stage import Stage
 from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits
-from litecl.graph.tensor import Tensor
+from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Op, Tensor
 from litecl.kernels.cost import Work, estimate
+
+_HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight: any lower, and the others become subnormal
 
 
 @dataclass(frozen=True)
@@ -21,25 +25,49 @@ class Job:
     tensor: Tensor
     device: DeviceInfo
     traits: Traits
+    tuning: bool = False  # also wants variants that no rule would choose
+    other_group_size: int | None = None  # than the device's usual one
 
     @property
     def threads(self) -> int:
-        return self.traits.group_size
+        return self.other_group_size or self.traits.group_size
 
     @property
     def key(self) -> str:
-        """The same for jobs that differ only in their data and in what is fused into them."""
-        operands = " ".join(f"{x.dtype}{list(x.shape)}" for x in self.tensor.operands)
-        return f"{self.tensor.op} {operands}"
+        """The same for jobs that differ only in their data and in what is fused into them.
+
+        Tuning files store keys and labels, so a release must not change either.
+        """
+        operands = " ".join(f"{'known ' * x.known}{x.dtype}{list(x.shape)}" for x in self.tensor.operands)
+        op = self.tensor.op
+        settings = ",".join(f"{name}={value}" for name, value in _settings(op))
+        return f"{type(op).__name__}({settings}) {operands}"
 
     def vector_width(self, extent: int) -> int:
         """The device's vector width, or less for a row that would fill no more than half of it."""
         return min(self.traits.vector_width, next_power_of_two(extent))
 
+    def filter_type(self, filters: Tensor) -> DType:
+        """Halves, if the precision allows them and they can hold these weights."""
+        if not (self.traits.stores_halves and filters.known and filters.dtype == FLOAT32):
+            return filters.dtype
+        values = filters.evaluate()
+        largest = max(values.max(), -values.min())
+        return FLOAT16 if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else FLOAT32
+
+
+class Standing(IntEnum):
+    """The cost model chooses only among the variants of the best standing."""
+
+    SPECIALISED = 0  # by a rule for just such a job
+    PREFERRED = 1  # by the vendor's habits
+    USUAL = 2
+    TUNING_ONLY = 3
+
 
 @dataclass(frozen=True)
 class Variant(ABC):
-    """One way to do a job. Its integer fields are its parameters, and none but `job` holds a tensor."""
+    """One way to do a job. Its integer and enum fields are its parameters. Only `job` holds a tensor."""
 
     job: Job
 
@@ -52,19 +80,46 @@ class Variant(ABC):
         """The last one writes the job's tensor, and any before it write temporary ones."""
 
     @property
+    def standing(self) -> Standing:
+        return Standing.USUAL
+
+    @property
     def label(self) -> str:
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        parameters = ",".join(f"{name}={value:d}" for name, value in values if isinstance(value, int))
-        return f"{type(self).__module__.rpartition('.')[2]}({parameters})"
+        parameters = [f"threads={self.job.other_group_size}"] if self.job.other_group_size else []
+        for name, value in _settings(self):
+            if isinstance(value, int | StrEnum):
+                parameters.append(f"{name}={int(value) if isinstance(value, int) else value}")
+        return f"{type(self).__module__.rpartition('.')[2]}({','.join(parameters)})"
+
+    def for_tensor(self, tensor: Tensor) -> Variant:
+        """The same way to do another job with the same key."""
+        return replace(self, job=replace(self.job, tensor=tensor))
 
     @property
     def cost(self) -> float:
-        return estimate(self.work(), self.job.device, self.job.traits)
+        return estimate(self.work(), self.job.device, self.job.threads)
 
 
 class Family(Protocol):
     def applies(self, job: Job) -> bool: ...
     def candidates(self, job: Job) -> Iterable[Variant]: ...
+
+
+def _settings(instance: Op | Variant) -> list[tuple[str, object]]:
+    """The fields that are not at their defaults, so that adding a field changes no key and no label."""
+    values = ((field, getattr(instance, field.name)) for field in fields(instance) if field.repr)
+    return [(field.name, value) for field, value in values if value != field.default]
+
+
+def offers(job: Job, families: Iterable[Family]) -> list[Variant]:
+    return [variant for family in families if family.applies(job) for variant in family.candidates(job)]
+
+
+def best(variants: Iterable[Variant]) -> Variant:
+    by_standing = defaultdict(list)
+    for variant in variants:
+        by_standing[variant.standing].append(variant)
+    return min(by_standing[min(by_standing)], key=lambda variant: variant.cost)
 
 
 def ceil_div(a: int, b: int) -> int:

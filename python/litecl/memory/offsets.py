@@ -1,39 +1,38 @@
-"""Places tensors in one arena so that none overlaps another that is live at the same time."""
+"""Places tensors side by side in an arena."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from litecl.memory.lifetimes import Assignment, align
+from litecl.plan import Lifetime
 
 
-@dataclass(frozen=True)
-class Lifetime:
-    size: int
-    first: int  # the launch that writes it
-    last: int  # the last launch that reads it
-
-    @property
-    def launches(self) -> range:
-        return range(self.first, self.last + 1)
-
-
-def align(size: int, alignment: int) -> int:
-    return size + -size % alignment
-
-
-def greedy_by_size(lifetimes: Sequence[Lifetime], alignment: int) -> list[int]:
-    """An offset for each lifetime. The largest go first, each into the tightest gap that holds it."""
-    offsets = [0] * len(lifetimes)
-    occupied: dict[int, list[tuple[int, int]]] = defaultdict(list)  # for each launch
+def greedy_by_size(lifetimes: Sequence[Lifetime], alignment: int, limit: int) -> Assignment:
+    """The largest go first, each into the tightest gap that holds it. A new buffer begins at `limit`."""
+    sizes: list[int] = []
+    places = [(0, 0)] * len(lifetimes)
+    occupied: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)  # by buffer and launch
     for index, lifetime in sorted(enumerate(lifetimes), key=lambda item: -item[1].size):
-        size = align(lifetime.size, alignment)
-        gaps, end = [], 0
-        for start, stop in sorted({span for launch in lifetime.launches for span in occupied[launch]}):
-            if start - end >= size:
-                gaps.append((start - end, end))
-            end = max(end, stop)
-        offsets[index] = offset = min(gaps)[1] if gaps else end
+        for buffer in range(len(sizes) + 1):
+            neighbours = {span for launch in lifetime.launches for span in occupied[buffer, launch]}
+            offset = _tightest_gap(sorted(neighbours), lifetime.size)
+            if offset == 0 or offset + lifetime.size <= limit:
+                break
+        if buffer == len(sizes):
+            sizes.append(0)
+        sizes[buffer] = max(sizes[buffer], offset + lifetime.size)
+        places[index] = (buffer, offset)
         for launch in lifetime.launches:
-            occupied[launch].append((offset, offset + size))
-    return offsets
+            occupied[buffer, launch].append((offset, align(offset + lifetime.size, alignment)))
+    return Assignment(sizes, places)
+
+
+def _tightest_gap(spans: Sequence[tuple[int, int]], size: int) -> int:
+    gaps, end = [], 0
+    for start, stop in spans:
+        if start - end >= size:
+            gaps.append((start - end, end))
+        end = max(end, stop)
+    return min(gaps)[1] if gaps else end

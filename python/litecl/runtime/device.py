@@ -17,8 +17,9 @@ import pyopencl as cl
 
 from litecl.device.info import DeviceInfo
 from litecl.errors import LiteclError
-from litecl.graph.tensor import Tensor
+from litecl.plan import Weight
 from litecl.runtime import cache
+from litecl.runtime.allocation import upload
 
 _log = logging.getLogger("litecl")
 _BUILD_OPTIONS = ["-w"]
@@ -39,10 +40,10 @@ def _cause(error: cl.Error) -> str:
 
 
 @dataclass(frozen=True)
-class Weight:
+class Resident:
     """Stays on the device for as long as something holds it."""
 
-    buffer: cl.Buffer
+    memory: cl.Buffer | cl.Image
 
 
 class Device:
@@ -51,18 +52,17 @@ class Device:
         self._handle = handle
         with driver_errors(info, "be opened"):
             self.context = cl.Context([handle])
-        self._weights: WeakValueDictionary[str | None, Weight] = WeakValueDictionary()
+        self._weights: WeakValueDictionary[object, Resident] = WeakValueDictionary()
         self._utilities: dict[str, cl.Program] = {}
         self._building = threading.Lock()
 
-    def weight(self, tensor: Tensor) -> Weight:
-        """The device's copy of a known tensor. It is packed and sent only if no live plan has it."""
-        weight = self._weights.get(tensor.key)
-        if weight is None:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            buffer = cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(tensor.evaluate()))
-            weight = self._weights[tensor.key] = Weight(buffer)
-        return weight
+    def weight(self, weight: Weight) -> Resident:
+        """The device's copy of a weight. It is packed and sent only if no live plan has it."""
+        resident = self._weights.get(weight.key)
+        if resident is None:
+            values = np.ascontiguousarray(weight.tensor.evaluate(), weight.dtype)
+            resident = self._weights[weight.key] = Resident(upload(self.context, values, weight.image))
+        return resident
 
     def utility(self, source: str) -> cl.Program:
         """A small fixed program, built once."""

@@ -10,10 +10,11 @@ from importlib import metadata
 
 import pyopencl as cl
 
-from litecl.device.info import DeviceInfo, Kind
+from litecl.device.info import DeviceInfo, ImageLimits, Kind, Rounding
 
 _log = logging.getLogger("litecl")
 _EXTRA_DRIVERS = "OCL_ICD_FILENAMES"
+_USUAL_ALIGNMENT = 64  # texels
 
 
 def how_to_get_a_driver() -> str:
@@ -65,6 +66,31 @@ def _kind(device: cl.Device) -> Kind:
     return "cpu" if device.type & cl.device_type.CPU else "gpu"
 
 
+def _ask(device: cl.Device, name: str, otherwise: int) -> int:
+    """A figure that older drivers, or those without some extension, do not have."""
+    try:
+        return int(getattr(device, name)) or otherwise
+    except cl.Error:
+        return otherwise
+
+
+def _rounding(config: int) -> Rounding:
+    return "nearest" if config & cl.device_fp_config.ROUND_TO_NEAREST else "zero" if config else "unreported"
+
+
+def _image_limits(device: cl.Device) -> ImageLimits:
+    return ImageLimits(
+        size_2d=(device.image2d_max_width, device.image2d_max_height),
+        size_3d=(device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth),
+        layers=_ask(device, "image_max_array_size", 0),
+        buffer_size=_ask(device, "image_max_buffer_size", 0),
+        pitch_alignment=_ask(device, "image_pitch_alignment", _USUAL_ALIGNMENT),
+        base_alignment=_ask(device, "image_base_address_alignment", _USUAL_ALIGNMENT),
+        read_arguments=device.max_read_image_args,
+        write_arguments=device.max_write_image_args,
+    )
+
+
 def _describe(device: cl.Device) -> DeviceInfo:
     return DeviceInfo(
         name=device.name.strip(),
@@ -73,15 +99,21 @@ def _describe(device: cl.Device) -> DeviceInfo:
         platform=device.platform.name.strip(),
         platform_version=device.platform.version.strip(),
         driver_version=device.driver_version.strip(),
+        version=device.version.strip(),
         c_version=device.opencl_c_version.strip(),
         compute_units=device.max_compute_units,
         clock_mhz=device.max_clock_frequency,
         vector_width=device.native_vector_width_float,
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_memory=device.local_mem_size,
+        constant_memory=device.max_constant_buffer_size,
+        constant_arguments=device.max_constant_args,
         global_memory=device.global_mem_size,
         max_allocation=device.max_mem_alloc_size,
         base_alignment=device.mem_base_addr_align // 8,
-        unified_memory=bool(device.host_unified_memory),
+        unified_memory=bool(_ask(device, "host_unified_memory", 0)),
+        float_rounding=_rounding(device.single_fp_config),
+        half_rounding=_rounding(_ask(device, "half_fp_config", 0)),
+        images=_image_limits(device) if device.image_support else None,
         extensions=frozenset(device.extensions.split()),
     )

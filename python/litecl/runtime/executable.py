@@ -8,36 +8,54 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
+from litecl.device.quirks import Quirk, quirks_of
 from litecl.errors import LiteclError
-from litecl.plan import Launch, Plan
+from litecl.plan import EDGE, BufferNumber, Image, Launch, Plan, Weight
+from litecl.runtime.allocation import Memory
 from litecl.runtime.device import Device, driver_errors
 from litecl.runtime.timing import BoundLaunch, time_launches
 from litecl.runtime.transfers import DirectTransfers, PinnedTransfers
 
+_LAUNCHES_BETWEEN_FLUSHES = 24
+
 
 class Executable:
-    """Owns an arena and a queue, so one thread may run it at a time."""
+    """Owns its memory and a queue, so one thread may run it at a time."""
 
     def __init__(self, plan: Plan, device: Device, cache_dir: Path | None) -> None:
         self.plan = plan
         self._device = device
+        self._quirks = plan.quirks | quirks_of(device.info)
         if not plan.launches:  # every output is empty
             return
-        program = device.program(plan.source, cache_dir)
+        if need := plan.unmet_need(device.info):
+            raise LiteclError(f"the plan needs {need}, which {device.info.name} does not have")
+        self._program = device.program(plan.source, cache_dir)
         with driver_errors(device.info, "set up the model"):
             self._queue = cl.CommandQueue(device.context)
-            self._arena = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, plan.intermediates.end)
-            self._weights = {key: device.weight(tensor) for key, tensor in plan.weights.items()}
+            self._memory = Memory(device.context, plan)
+            self._weights = {x.key: device.weight(x) for x in plan.arguments if isinstance(x, Weight)}
             transfers = DirectTransfers if device.info.unified_memory else PinnedTransfers
-            self._transfers = transfers(self._queue, self._arena, plan)
-            self._launches = [self._bind(program, launch) for launch in plan.launches]
+            self._transfers = transfers(self._queue, self._memory.buffers[EDGE], plan)
+            self._bind_all()
 
-    def _bind(self, program: cl.Program, launch: Launch) -> BoundLaunch:
-        kernel = cl.Kernel(program, launch.kernel)
-        kernel.set_arg(0, self._arena)
-        for index, argument in enumerate(launch.arguments, 1):
-            value = np.uint32(argument) if isinstance(argument, int) else self._weights[argument.key].buffer
-            kernel.set_arg(index, value)
+    def _bind_all(self) -> None:
+        self._launches = [self._bind(launch) for launch in self.plan.launches]
+        count = _LAUNCHES_BETWEEN_FLUSHES if Quirk.NEEDS_FLUSHES in self._quirks else len(self._launches)
+        self._batches = [self._launches[i : i + count] for i in range(0, len(self._launches), count)]
+
+    def _bind(self, launch: Launch) -> BoundLaunch:
+        kernel = cl.Kernel(self._program, launch.kernel)
+        for index, argument in enumerate(launch.arguments):
+            match argument:
+                case BufferNumber():
+                    kernel.set_arg(index, self._memory.buffers[argument.index])
+                case Image():
+                    kernel.set_arg(index, self._memory.images[argument])
+                case Weight():
+                    kernel.set_arg(index, self._weights[argument.key].memory)
+                case int():
+                    kernel.set_arg(index, np.uint32(argument))
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
 
     def run(self, inputs: Sequence[memoryview], outputs: Sequence[memoryview]) -> None:
@@ -46,14 +64,20 @@ class Executable:
         queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
         try:
             sending = self._transfers.send(inputs)
-            for kernel, threads, group in self._launches:
-                enqueue(queue, kernel, threads, group)
+            for number, batch in enumerate(self._batches):
+                if number:
+                    queue.flush()
+                for kernel, threads, group in batch:
+                    enqueue(queue, kernel, threads, group)
             self._transfers.receive(outputs)
             del sending
         except cl.Error as error:
             raise LiteclError(f"{self._device.info.name} could not run the model: {error}") from error
 
     def time_launches(self, repeats: int) -> list[float]:
-        """Each launch's median time on the device, in seconds, on whatever inputs the arena holds."""
+        """Each launch's time on the device, in seconds, on whatever inputs its memory holds."""
         with driver_errors(self._device.info, "time the model"):
-            return time_launches(self._device, self._launches, repeats)
+            times = time_launches(self._device, self._launches, self._quirks, repeats)
+            if Quirk.EVENTS_LEAK in self._quirks:
+                self._bind_all()
+        return times

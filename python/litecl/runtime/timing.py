@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import statistics
+import time
 from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
 
+from litecl.device.quirks import Quirk
 from litecl.runtime.device import Device
 
 BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]  # a kernel with its arguments set, threads, group
@@ -20,24 +23,51 @@ __kernel void head_start(__global float* sink, const int turns) {
 """
 _TURNS_FOR_A_LAUNCH = 15_000  # some 30 microseconds on a fast GPU
 _MOST_TURNS = 3_000_000
+_LAUNCHES_BETWEEN_WAITS = 8
 
 
-def time_launches(device: Device, launches: Sequence[BoundLaunch], repeats: int) -> list[float]:
-    """Each launch's median time in seconds, when all run in turn as in an inference.
+def time_launches(
+    device: Device, launches: Sequence[BoundLaunch], quirks: frozenset[Quirk], repeats: int
+) -> list[float]:
+    """Each launch's median time in seconds, when all run in turn as in an inference."""
+    if Quirk.NO_PROFILING_QUEUE in quirks:
+        queue = cl.CommandQueue(device.context)
+        rounds = [[_by_the_clock(queue, launch) for launch in launches] for _ in range(repeats)]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
-    A GPU that waits for the host adds microseconds of noise to a launch, so each round begins
-    with a kernel that keeps it busy while the rest are enqueued.
-    """
     queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    sink = cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, 4)
-    head_start = cl.Kernel(device.utility(_HEAD_START), "head_start")
-    turns = min(_TURNS_FOR_A_LAUNCH * len(launches), _MOST_TURNS) if device.info.kind == "gpu" else 0
-    head_start.set_arg(0, sink)
-    head_start.set_arg(1, np.int32(turns))
-    rounds = []
+    rounds, longest = [], 0.0
     for _ in range(repeats):
+        start = time.perf_counter()
+        rounds.append(_by_events(device, queue, launches, wait=Quirk.EVENTS_LEAK in quirks))
+        longest = max(longest, time.perf_counter() - start)
+    samples: list[Sequence[float]] = list(zip(*rounds, strict=True))
+    if Quirk.WRONG_EVENT_TIMES in quirks:
+        samples = [[sample for sample in times if 0 < sample <= longest] or [longest] for times in samples]
+    return [statistics.median(times) for times in samples]
+
+
+def _by_the_clock(queue: cl.CommandQueue, launch: BoundLaunch) -> float:
+    start = time.perf_counter()
+    cl.enqueue_nd_range_kernel(queue, *launch).wait()
+    return time.perf_counter() - start
+
+
+def _by_events(
+    device: Device, queue: cl.CommandQueue, launches: Sequence[BoundLaunch], wait: bool
+) -> list[float]:
+    if device.info.kind == "gpu" and not device.info.unified_memory:
+        # A fast GPU that waits for the host adds microseconds of noise to a launch, so keep it
+        # busy while the launches are enqueued.
+        sink = cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, 4)
+        head_start = cl.Kernel(device.utility(_HEAD_START), "head_start")
+        head_start.set_arg(0, sink)
+        head_start.set_arg(1, np.int32(min(_TURNS_FOR_A_LAUNCH * len(launches), _MOST_TURNS)))
         cl.enqueue_nd_range_kernel(queue, head_start, (1,), None)
-        events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in launches]
-        queue.finish()
-        rounds.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
-    return [float(time) for time in np.median(rounds, axis=0)]
+    events = []
+    for number, launch in enumerate(launches, 1):
+        events.append(cl.enqueue_nd_range_kernel(queue, *launch))
+        if wait and number % _LAUNCHES_BETWEEN_WAITS == 0:
+            events[-1].wait()
+    queue.finish()
+    return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

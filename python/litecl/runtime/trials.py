@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from litecl.compiler import Layer, compile_trials
 from litecl.graph.tensor import Array
 from litecl.kernels.variant import Variant
-from litecl.options import Options
 from litecl.runtime.device import Device
 from litecl.runtime.executable import Executable
 
@@ -21,11 +20,11 @@ _TOLERANCE = {"fp32": 1e-4, "mixed": 1e-2, "fp16": 3e-2}
 class Trial:
     """Builds all the variants as one program. The first is trusted, and the others must agree with it."""
 
-    def __init__(self, layer: Layer, variants: Sequence[Variant], device: Device, options: Options) -> None:
+    def __init__(self, layer: Layer, variants: Sequence[Variant], device: Device) -> None:
         self._graph = layer.graph
         self._labels = [variant.label for variant in variants]
-        self._tolerance = _TOLERANCE[options.precision]
-        self._executable = Executable(compile_trials(layer, variants, options), device, cache_dir=None)
+        self._tolerance = _TOLERANCE[layer.job.traits.precision]
+        self._executable = Executable(compile_trials(layer, variants), device, cache_dir=None)
 
     def seconds(self, repeats: int) -> list[float]:
         """Each variant's time on the device; infinity for one that disagrees."""
@@ -37,10 +36,10 @@ class Trial:
             [x.view(np.uint8).data for x in inputs], [x.view(np.uint8).data for x in outputs]
         )
 
-        totals: Counter[str] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         launches = self._executable.plan.launches
         for launch, time in zip(launches, self._executable.time_launches(repeats), strict=True):
-            totals[launch.steps[0].kernel] += time  # type: ignore[assignment]
+            totals[launch.steps[0].kernel] += time
         return [
             totals[label] if self._agrees(output, outputs[0]) else math.inf
             for label, output in zip(self._labels, outputs, strict=True)

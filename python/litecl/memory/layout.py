@@ -1,0 +1,119 @@
+"""Finds a place for every activation: in a buffer, in an image on a buffer, or in an image of its own."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from litecl.device.features import Feature, features_of
+from litecl.device.info import DeviceInfo
+from litecl.graph.tensor import DType, Tensor
+from litecl.memory import objects, planner
+from litecl.memory.lifetimes import align
+from litecl.plan import ARENA_UNIT, EDGE, Backing, Image, ImageShape, Lifetime, Span
+
+Form = DType | ImageShape  # the type of a dense tensor's elements, or its image
+
+
+@dataclass(frozen=True)
+class Layout:
+    buffers: tuple[int, ...]
+    dense: dict[Tensor, tuple[int, Span]]  # a buffer, and a part of it
+    images: dict[Tensor, Image]
+    lifetimes: tuple[Lifetime, ...]
+    arena_bytes: int
+    features: frozenset[Feature]
+
+    def place(self, tensor: Tensor) -> Image | tuple[int, Span]:
+        return self.images.get(tensor) or self.dense[tensor]
+
+
+def pitch(shape: ImageShape, device: DeviceInfo) -> int | None:
+    """Bytes in a row of an image that lies in a buffer; 0 if it has no rows, None if it cannot lie in one."""
+    if shape.type == "buffer":
+        return 0
+    if shape.type != "2d" or not device.images or Feature.IMAGE_FROM_BUFFER not in features_of(device):
+        return None
+    row = align(shape.size[0], max(device.images.pitch_alignment, 1)) * shape.texel_bytes
+    return row if row * shape.size[1] <= device.max_allocation else None
+
+
+def footprint(tensor: Tensor, form: Form, device: DeviceInfo) -> int:
+    if not isinstance(form, ImageShape):
+        return tensor.size * form.itemsize
+    row = pitch(form, device)
+    return row * form.size[1] if row else form.nbytes
+
+
+def lifetimes(launches: Iterable[Iterable[Tensor]], sizes: Mapping[Tensor, int]) -> dict[Tensor, Lifetime]:
+    """Of the tensors in `sizes`, from the tensors that each launch touches."""
+    found: dict[Tensor, Lifetime] = {}
+    for number, touched in enumerate(launches):
+        for tensor in touched:
+            if tensor in sizes:
+                found[tensor] = replace(found.get(tensor, Lifetime(sizes[tensor], number, 0)), last=number)
+    return found
+
+
+def lay_out(
+    launches: Sequence[Sequence[Tensor]],
+    edge: Sequence[Tensor],
+    forms: Mapping[Tensor, Form],
+    device: DeviceInfo,
+) -> Layout:
+    """`edge` lists the inputs and outputs, and `forms` the intermediates."""
+    alignment = math.lcm(device.base_alignment, ARENA_UNIT)
+    dense, end = {}, 0
+    for tensor in edge:
+        dense[tensor] = (EDGE, Span(end, tensor.nbytes))
+        end += align(tensor.nbytes, alignment)
+
+    lives = lifetimes(launches, {tensor: footprint(tensor, form, device) for tensor, form in forms.items()})
+    shapes = {tensor: form for tensor, form in forms.items() if isinstance(form, ImageShape)}
+    pitches = {tensor: row for tensor, shape in shapes.items() if (row := pitch(shape, device)) is not None}
+    images = _own_images({tensor: shapes[tensor] for tensor in shapes if tensor not in pitches}, lives)
+    own_bytes = sum(image.shape.nbytes for image in set(images.values()))
+
+    if pitches and device.images:
+        alignment = math.lcm(alignment, max(device.images.base_alignment, 1) * 16)
+    # A dense tensor is a buffer and an offset. Only an image needs a sub-buffer to lie at an offset.
+    by_offset = not pitches or Feature.IMAGES_ON_SUB_BUFFERS in features_of(device)
+    allowed = planner.strategies(alignment, device.max_allocation) if by_offset else planner.SHARED_OBJECTS
+    pooled = [tensor for tensor in lives if tensor not in images]
+    assignment = planner.smallest([lives[tensor] for tensor in pooled], allowed)
+
+    features = set()
+    for tensor, (number, offset) in zip(pooled, assignment.places, strict=True):
+        buffer, span = EDGE + 1 + number, Span(offset, lives[tensor].size)
+        if tensor not in pitches:
+            dense[tensor] = (buffer, span)
+            continue
+        images[tensor] = Image(shapes[tensor], backing=Backing(buffer, span, pitches[tensor]))
+        if pitches[tensor]:
+            features.add(Feature.IMAGE_FROM_BUFFER)
+        if offset:
+            features.add(Feature.IMAGES_ON_SUB_BUFFERS)
+    return Layout(
+        (end, *assignment.sizes),
+        dense,
+        images,
+        tuple(lives.values()),
+        assignment.total + own_bytes,
+        frozenset(features),
+    )
+
+
+def _own_images(shapes: Mapping[Tensor, ImageShape], lives: Mapping[Tensor, Lifetime]) -> dict[Tensor, Image]:
+    """Images with memory of their own can only be shared by tensors of exactly their shape."""
+    alike = defaultdict(list)
+    for tensor, shape in shapes.items():
+        alike[shape].append(tensor)
+    images = {}
+    for shape, tensors in alike.items():
+        places = objects.equal_sizes([lives[tensor] for tensor in tensors]).places
+        images.update(
+            {tensor: Image(shape, number) for tensor, (number, _) in zip(tensors, places, strict=True)}
+        )
+    return images

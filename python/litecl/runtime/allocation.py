@@ -1,0 +1,71 @@
+"""Makes the buffers and images that a plan names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyopencl as cl
+
+from litecl.errors import LiteclError
+from litecl.graph.tensor import FLOAT16, Array
+from litecl.plan import Image, ImageShape, Plan
+
+_ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
+_TYPES = {
+    "buffer": cl.mem_object_type.IMAGE1D_BUFFER,
+    "2d": cl.mem_object_type.IMAGE2D,
+    "3d": cl.mem_object_type.IMAGE3D,
+    "array": cl.mem_object_type.IMAGE2D_ARRAY,
+}
+
+
+def _format(context: cl.Context, shape: ImageShape) -> cl.ImageFormat:
+    element = cl.channel_type.HALF_FLOAT if shape.dtype == FLOAT16 else cl.channel_type.FLOAT
+    wanted = cl.ImageFormat(_ORDERS[shape.channels], element)
+    if shape.channels < 4 and wanted not in cl.get_supported_image_formats(
+        context, cl.mem_flags.READ_WRITE, _TYPES[shape.type]
+    ):
+        raise LiteclError(
+            f"{context.devices[0].name} lacks images of {shape.channels} channels, which the plan needs"
+        )
+    return wanted
+
+
+def _image(context: cl.Context, flags: int, shape: ImageShape, **details: Any) -> cl.Image:
+    return cl.create_image(
+        context, flags, _format(context, shape), shape.size, is_array=shape.type == "array", **details
+    )
+
+
+def upload(context: cl.Context, values: Array, shape: ImageShape | None) -> cl.Buffer | cl.Image:
+    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    return (
+        _image(context, flags, shape, hostbuf=values) if shape else cl.Buffer(context, flags, hostbuf=values)
+    )
+
+
+class Memory:
+    """A plan's activations."""
+
+    def __init__(self, context: cl.Context, plan: Plan) -> None:
+        self._context = context
+        self.buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, max(size, 1)) for size in plan.buffers]
+        self._sub_buffers: list[cl.Buffer] = []  # an image does not keep its buffer alive on every driver
+        self.images = {
+            image: self._allocate(image) for image in set(plan.arguments) if isinstance(image, Image)
+        }
+
+    def _allocate(self, image: Image) -> cl.Image:
+        shape, backing, flags = image.shape, image.backing, cl.mem_flags.READ_WRITE
+        if not backing:
+            return _image(self._context, flags, shape)
+        buffer = self.buffers[backing.buffer]
+        if backing.span.offset:
+            buffer = buffer.get_sub_region(backing.span.offset, backing.span.size)
+            self._sub_buffers.append(buffer)
+        description: Any = cl.ImageDescriptor()  # create_image cannot put a 2D image on a buffer
+        description.image_type = _TYPES[shape.type]
+        description.shape = shape.size
+        description.pitches = (backing.pitch, 0)
+        description.buffer = buffer
+        return cl.Image(self._context, flags, _format(self._context, shape), desc=description)

@@ -1,0 +1,63 @@
+"""Stored tuning results. docs/tuning.md describes the format, which every later release must read."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from litecl.device.info import DeviceInfo
+from litecl.options import Options
+from litecl.runtime import cache
+
+_log = logging.getLogger("litecl")
+
+FORMAT = 1
+
+
+class TuningFile:
+    """The winners for one device and driver, at the precision and storage of `options`."""
+
+    def __init__(self, device: DeviceInfo, options: Options) -> None:
+        self._device = {
+            "name": device.name,
+            "driver": device.driver_version,
+            "platform": device.platform_version,
+        }
+        if options.emulate:
+            self._device["emulating"] = f"{options.emulate.name} {options.emulate.c_version}"
+        digest = hashlib.sha256(json.dumps(self._device, sort_keys=True).encode()).hexdigest()[:16]
+        self.path: Path | None = options.cache_dir and options.cache_dir / "tuning" / f"{digest}.json"
+        self._section = f"{options.precision} {options.storage}"
+
+    def read(self) -> dict[str, str]:
+        return dict((self._sections() or {}).get(self._section, {}))
+
+    def add(self, choices: Mapping[str, str]) -> None:
+        sections = self._sections()  # afresh, since another process may have added its own
+        if self.path and sections is not None:
+            sections.setdefault(self._section, {}).update(choices)
+            content = {"format": FORMAT, "device": self._device, "choices": sections}
+            cache.replace(self.path, json.dumps(content, indent=1).encode())
+
+    def _sections(self) -> dict[str, dict[str, str]] | None:
+        """None for the file of a later release, which must be left as it is."""
+        if not self.path:
+            return {}
+        try:
+            content: Any = json.loads(self.path.read_bytes())
+            if content["format"] > FORMAT:
+                _log.warning("litecl: %s is from a later release, so these results are not kept", self.path)
+                return None
+            return {
+                name: {job: str(label) for job, label in part.items()}
+                for name, part in content["choices"].items()
+            }
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            _log.info("tuning again, since %s cannot be read: %s", self.path, error)
+            return {}

@@ -1,0 +1,99 @@
+"""Real models under every profile, and plans that keep to what their profile allows."""
+
+import re
+import subprocess
+
+import pytest
+
+from litecl.cli.accuracy import Oracle
+from litecl.device.features import Feature
+from litecl.device.profiles import PROFILES
+from litecl.device.quirks import Quirk, quirks_of
+from litecl.options import STORAGES
+from litecl.plan import Weight
+from support import environment, zoo
+from support.devices import plans_of, skip_unless_runnable
+from support.oracle import Delegated
+
+
+def _problem(name, folder):
+    path = zoo.model_path(name, folder)
+    inputs = zoo.inputs_for(path, "chelsea.png")
+    return path.read_bytes(), inputs, Oracle.ask(path, inputs)
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return _problem("tiny_resnet8_f32", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def mobilenet(tmp_path_factory):
+    return _problem("mobilenet_v1_025_f32", tmp_path_factory.mktemp("model"))
+
+
+def _run(problem, **options):
+    content, inputs, oracle = problem
+    skip_unless_runnable(content, **options)
+    delegated = Delegated(content, fallback="error", **options)
+    outputs = delegated.run(inputs)
+    zoo.assert_within_bounds(oracle, outputs, delegated.options.precision)
+    assert outputs[0].argmax() == oracle.outputs[0].argmax()
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_profile_with_every_storage(small, profile, storage):
+    _run(small, emulate=profile, storage=storage)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_profile_in_half_precision(mobilenet, profile):
+    _run(mobilenet, emulate=profile, precision="fp16")
+
+
+def _compiles_as(device, source):
+    """By Clang's front end, told the device's version of OpenCL C and no extension that it does not have."""
+    extensions, quirks = set(device.extensions), quirks_of(device)
+    extensions |= {Feature.HALF} if Quirk.UNLISTED_HALF in quirks else set()
+    extensions |= {Feature.WRITES_3D} if Quirk.UNLISTED_3D_WRITES in quirks else set()
+    assert set(re.findall(r"EXTENSION (\w+)", source)) <= extensions
+    assert Feature.SUB_GROUPS in extensions or "sub_group" not in source
+    version = "{}.{}".format(*device.opencl_c)
+    if version == "3.0":  # where these are optional
+        extensions |= {
+            "__opencl_c_images",
+            *(["__opencl_c_3d_image_writes"] * (Feature.WRITES_3D in extensions)),
+        }
+    switches = ",".join(["-all", *(f"+{name}" for name in sorted(extensions))])
+    command = [environment.clang(), "-x", "cl", f"-cl-std=CL{version}", "-target", "spir64", "-fsyntax-only"]
+    command += ["-cl-no-stdinc", "-Xclang", "-finclude-default-header", "-Xclang", f"-cl-ext={switches}"]
+    command += ["-Wno-constant-logical-operand", "-Werror=implicit-function-declaration", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:2000]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("selfie_seg_f16", {"precision": "fp16"}),
+        ("style_transfer_f16", {"storage": "texture_3d"}),
+        ("resnet50_f32", {"storage": "texture_array"}),
+    ],
+)
+def test_plans_keep_to_their_profiles(model, options, tmp_path):
+    content = zoo.model_path(model, tmp_path).read_bytes()
+    for name, device in PROFILES.items():
+        [plan] = plans_of(content, emulate=name, **options)
+        assert plan.unmet_need(device) is None
+        _compiles_as(device, plan.source)
+        # From the source itself, and not from what the compiler says that it uses.
+        sizes = re.findall(r"reqd_work_group_size\((\d+)", plan.source)
+        assert max(map(int, sizes)) <= device.max_group_size
+        assert all(int(x) * 16 <= device.local_memory for x in re.findall(r"scratch\[(\d+)\];", plan.source))
+        for launch in plan.launches:
+            parameters = re.search(rf"void {launch.kernel}\((.*)\)", plan.source)[1].split(", ")
+            given = zip(parameters, launch.arguments, strict=True)
+            constants = [x for text, x in given if "__constant" in text and isinstance(x, Weight)]
+            assert len(constants) <= device.constant_arguments
+            assert sum(x.tensor.size * x.dtype.itemsize for x in constants) <= device.constant_memory

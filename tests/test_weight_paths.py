@@ -1,0 +1,54 @@
+"""The general convolution: every way for its weights, with every one of its other parameters."""
+
+import pytest
+
+from litecl.device.features import features_of
+from litecl.device.habits import WeightPath
+from litecl.kernels import gemm_blocked
+from litecl.kernels.select import candidates, tuning_candidates
+from litecl.options import parse_options
+from litecl.runtime.selection import choose_device
+from support.layers import conv, weights
+from support.variants import check_variants, covering_sample, parameters_of
+
+LAYERS = [
+    lambda m: conv(m, m.input((3, 9, 19, 19)), (37, 3, 2, 19), dilation=(1, 2), activation="RELU6"),
+    lambda m: conv(m, m.input((2, 13, 11, 6)), (10, 2, 3, 3), stride=(2, 1)),  # in two groups
+    lambda m: conv(m, m.input((1, 5, 7, 32)), weights(m, (9, 1, 1, 32), "input")),
+    lambda m: m.op("FULLY_CONNECTED", m.input((35, 48)), weights(m, (21, 48)), keep_num_dims=False),
+]
+
+
+def blocked(job):
+    return [variant for variant in candidates(job) if isinstance(variant, gemm_blocked.Blocked)]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "mixed", "fp16"])
+@pytest.mark.parametrize("path", WeightPath)
+def test_a_weight_path(path, precision):
+    options = {"emulate": "intel", "precision": precision}
+    if not gemm_blocked._NEEDS.get(path, set()) <= features_of(choose_device_under_test()):
+        pytest.skip(f"this device has no {path} path")
+    sample = covering_sample(
+        LAYERS, lambda _: (), lambda job: [v for v in blocked(job) if v.weights is path], **options
+    )
+    assert len(sample) >= 2
+    check_variants(sample, **options)
+
+
+def choose_device_under_test():
+    options = parse_options({})
+    return choose_device(options.device, options.cache_dir).info
+
+
+@pytest.mark.parametrize(("profile", "precision"), [("adreno-330", "fp32"), ("powervr", "fp16")])
+def test_every_parameter_beside_a_vendors_own_path(profile, precision):
+    options = {"emulate": profile, "precision": precision}
+    check_variants(covering_sample(LAYERS, parameters_of, blocked, **options), **options)
+
+
+def test_other_sizes_of_work_group():
+    options = {"emulate": "amd", "storage": "buffer"}
+    sample = covering_sample(LAYERS[:1], lambda variant: [variant.job.threads], tuning_candidates, **options)
+    assert {variant.job.threads for _, variant in sample} == {32, 64, 128}
+    check_variants(sample, **options)

@@ -59,12 +59,8 @@ def _compiles_as(device, source):
     extensions |= {Feature.WRITES_3D} if Quirk.UNLISTED_3D_WRITES in quirks else set()
     assert set(re.findall(r"EXTENSION (\w+)", source)) <= extensions
     assert Feature.SUB_GROUPS in extensions or "sub_group" not in source
-    version = "{}.{}".format(*device.opencl_c)
-    if version == "3.0":  # where these are optional
-        extensions |= {
-            "__opencl_c_images",
-            *(["__opencl_c_3d_image_writes"] * (Feature.WRITES_3D in extensions)),
-        }
+    # Version 3.0 promises no more than 1.2 does.
+    version = "{}.{}".format(*((1, 2) if device.opencl_c >= (3, 0) else device.opencl_c))
     switches = ",".join(["-all", *(f"+{name}" for name in sorted(extensions))])
     command = [environment.clang(), "-x", "cl", f"-cl-std=CL{version}", "-target", "spir64", "-fsyntax-only"]
     command += ["-cl-no-stdinc", "-Xclang", "-finclude-default-header", "-Xclang", f"-cl-ext={switches}"]

@@ -8,6 +8,10 @@ from support.oracle import TARGETS, Delegated
 
 MODELS = [
     "style_transfer_f16",
+    "vit_base_f32",
+    "minilm_l6_f32",
+    "basic_pitch_f32",
+    "mnist_lstm_f32",
     "resnet50_f32",
     "deeplabv3_f32",
     "face_det_full_sparse_f16",

@@ -69,13 +69,19 @@ class Expression:
         if isinstance(tensor.op, views.Reshape):
             return self.value(tensor.operands[0], position, width)
         if isinstance(tensor.op, Map):
-            operands = [self.value(operand, position, width) for operand in tensor.operands]
-            return tensor.op.code.format(*operands, T=vector)
+            return self._map(tensor.op, tensor, position, vector)
         if position.in_one_row(tensor.shape, width):
             request = _Request(tensor, position.coordinates(tensor.shape, self._block), width)
             if whole := self._view(tensor.op, request):
                 return whole
         return self._halves(tensor, position, width)
+
+    def _map(self, op: Map, tensor: Tensor, position: Position, vector: Vector) -> str:
+        operands = [self.value(operand, position, vector.width) for operand in tensor.operands]
+        if not op.scalar or vector.width == 1:
+            return op.code.format(*operands, T=vector, M=vector.mask, N=vector.suffix)
+        lanes = ([vector.lanes(operand, lane, 1) for operand in operands] for lane in range(vector.width))
+        return f"({vector})({', '.join(f'({vector.scalar})({op.code.format(*lane)})' for lane in lanes)})"
 
     def _halves(self, tensor: Tensor, position: Position, width: int) -> str:
         halves = [self.value(tensor, position.advance(first), width // 2) for first in (0, width // 2)]

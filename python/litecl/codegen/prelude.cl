@@ -12,3 +12,9 @@ INLINE int umod(const int a, const int b) { return (int)((uint)a % (uint)b); }
 INLINE int mirror(const int i, const int extent, const int repeat_edge) {
   return min(max(i, -i - repeat_edge), 2 * extent - 2 + repeat_edge - i);
 }
+
+INLINE int integer_power(uint base, const int exponent) {
+  uint result = 1;
+  for (int rest = exponent; rest > 0; rest >>= 1, base *= base) result *= rest & 1 ? base : 1;
+  return (int)result;
+}

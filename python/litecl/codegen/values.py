@@ -14,8 +14,12 @@ _SCALARS = {
     "int8": "char",
     "uint8": "uchar",
     "int16": "short",
+    "uint16": "ushort",
     "int32": "int",
+    "uint32": "uint",
     "int64": "long",
+    "bool": "uchar",  # 0 or 1, in vectors too
+    "complex64": "long",  # the bits of both parts, so that it moves as any other element does
 }
 
 
@@ -38,6 +42,11 @@ class Vector:
     def nbytes(self) -> int:
         return max(self.dtype.itemsize, 4 * (self.dtype.kind == "f")) * self.width
 
+    @property
+    def mask(self) -> Vector:
+        """The type of a comparison between two vectors of this type, and of a condition that picks one."""
+        return Vector(np.dtype(f"i{self.nbytes // self.width}"), self.width)
+
     def __str__(self) -> str:
         return self.scalar + self.suffix
 
@@ -49,9 +58,11 @@ class Vector:
 
 
 def literal(value: Array) -> str:
+    if value.dtype.kind == "c":
+        value = value.reshape(1).view(np.int64)
     number = value.reshape(())[()]
     if value.dtype.kind != "f":
-        return str(number)
+        return "LONG_MIN" if int(number) == -(2**63) else str(int(number))
     if np.isfinite(number):
         return f"{np.float32(number)!s}f"  # the shortest text that reads back as the same float
     return "NAN" if np.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"

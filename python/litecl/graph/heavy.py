@@ -7,11 +7,21 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from litecl.errors import require
 from litecl.graph import views
-from litecl.graph.tensor import Op, Shape, Tensor
+from litecl.graph.tensor import Array, DType, Op, Shape, Tensor, limits
 
-Combiner = Literal["sum", "max"]
+Combiner = Literal["sum", "product", "max", "min"]
+
+_UFUNCS: dict[Combiner, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np.fmax, "min": np.fmin}
+
+
+def identity(combiner: Combiner, dtype: DType) -> float:
+    """The result for no values. As on the CPU it is never infinite."""
+    lowest, highest = limits(dtype)
+    return {"sum": 0, "product": 1, "max": lowest, "min": highest}[combiner]
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,10 @@ class Heavy(Op):
         """About how many elements of an operand its kernel loads, counting repeats."""
         return result.operands[operand].size
 
+    def operations(self, result: Tensor) -> int:
+        """About how many multiply-adds or comparisons it takes."""
+        return max(self.reads(result, operand) for operand in range(len(result.operands)))
+
 
 @dataclass(frozen=True)
 class Conv(Heavy):
@@ -61,6 +75,9 @@ class Conv(Heavy):
         rows, depth = result.size // outputs, filters.size // outputs
         reuse = 32  # a typical tile's edge
         return depth * (outputs * math.ceil(rows / reuse) if operand else rows * math.ceil(outputs / reuse))
+
+    def operations(self, result: Tensor) -> int:
+        return result.size * math.prod(result.operands[1].shape[1:])
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,11 @@ class Reduce(Heavy):
     """[outer, extent, inner] to [outer, inner]."""
 
     combiner: Combiner
+    foldable = True
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        start = identity(self.combiner, result.dtype)
+        return np.asarray(_UFUNCS[self.combiner].reduce(operands[0], 1, initial=start))
 
 
 @dataclass(frozen=True)
@@ -91,13 +113,31 @@ class Softmax(Heavy):
 
 
 def conv(x: Tensor, filters: Tensor, window: Window) -> Tensor:
+    require(filters.size and x.shape[-1], "the filters are empty")
     groups, rest = divmod(x.shape[-1], filters.shape[-1])
     require(not rest and filters.shape[0] % groups == 0, "the filters do not match the input's channels")
     shape = (x.shape[0], *window.positions(x.shape[1:-1]), filters.shape[0])
     return Tensor(Conv(window), (x, filters), shape, x.dtype)
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """[..., m, k] by the transpose of [..., n, k], as a convolution with a group for each matrix of `b`."""
+    (*batch, m, k), n = a.shape, b.shape[-2]
+    require(b.shape[-1] == k, "the matrices' inner axes differ")
+    if not (a.size and b.size):
+        return views.full((*batch, m, n), 0, a.dtype)
+    groups = b.size // (n * k)  # either 1, or one for each matrix of `a`
+    rows = a.size // (groups * k)
+    left = views.transpose(views.reshape(a, (groups, rows, k)), (1, 0, 2))
+    filters = views.reshape(b, (groups * n, 1, k))
+    product = conv(views.reshape(left, (1, rows, groups * k)), filters, Window((1,), (1,), (1,)))
+    return views.reshape(
+        views.transpose(views.reshape(product, (rows, groups, n)), (1, 0, 2)), (*batch, m, n)
+    )
+
+
 def depthwise(x: Tensor, filters: Tensor, window: Window) -> Tensor:
+    require(filters.size and x.shape[-1], "the filters are empty")
     multiplier, rest = divmod(filters.shape[-1], x.shape[-1])
     require(not rest, "the filters do not match the input's channels")
     shape = (x.shape[0], *window.positions(x.shape[1:-1]), filters.shape[-1])
@@ -109,6 +149,8 @@ def reduce(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = [x.shape[axis] for axis in kept]
     extent = math.prod(x.shape[axis] for axis in axes)
+    if extent == 0:
+        return views.full(shape, identity(combiner, x.dtype), x.dtype)
     if extent == 1:
         return views.reshape(x, shape)
     before = [axis for axis in kept if axis < max(axes)]

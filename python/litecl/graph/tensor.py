@@ -18,7 +18,15 @@ Shape = tuple[int, ...]
 
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+BOOL: DType = np.dtype(np.bool_)
+COMPLEX64: DType = np.dtype(np.complex64)
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,13 @@ def constant(values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tenso
     data = np.asarray(values, dtype, order="C")
     digest = hashlib.sha256(data.reshape(-1).view(np.uint8).data).hexdigest()
     return Tensor(Constant(digest, data), (), data.shape, data.dtype)
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest finite value."""
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def placeholder(shape: Shape, dtype: DType) -> Tensor:

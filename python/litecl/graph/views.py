@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litecl.errors import require
-from litecl.graph.tensor import Array, Op, Shape, Tensor, constant
+from litecl.errors import Declined, require
+from litecl.graph.tensor import Array, DType, Op, Shape, Tensor, constant
 
 Margins = tuple[tuple[int, int], ...]  # before and after, for each axis
 
@@ -131,6 +131,13 @@ def strided(x: Tensor, picks: Mapping[int, range]) -> Tensor:
     return affine(x, [len(picked) for picked in ranges], steps, tuple(picked.start for picked in ranges))
 
 
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise Declined(f"cannot broadcast {' and '.join(str(list(shape)) for shape in shapes)}") from None
+
+
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     extra = len(shape) - x.rank
     fits = extra >= 0 and all(extent in (1, shape[extra + axis]) for axis, extent in enumerate(x.shape))
@@ -147,12 +154,57 @@ def repeat(x: Tensor, axis: int, times: int) -> Tensor:
     return reshape(copies, replace_axis(x.shape, axis, extent * times))
 
 
-def take(x: Tensor, axis: int, indices: Array) -> Tensor:
-    times = len(indices) // x.shape[axis]
-    if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
-        return repeat(x, axis, times)  # needs no table
-    shape = replace_axis(x.shape, axis, len(indices))
-    return Tensor(Take(axis), (x, constant(indices, np.int32)), shape, x.dtype)
+def full(shape: Sequence[int], value: float, dtype: DType) -> Tensor:
+    return broadcast(constant(value, dtype), tuple(shape))
+
+
+def positions(shape: Shape, axis: int) -> Tensor:
+    """The coordinates along `axis`, in a shape that broadcasts to `shape`."""
+    return constant(np.arange(shape[axis]).reshape((shape[axis],) + (1,) * (len(shape) - axis - 1)), np.int32)
+
+
+def move_axis(x: Tensor, axis: int, place: int) -> Tensor:
+    order = [other for other in range(x.rank) if other != axis]
+    order.insert(place, axis)
+    return transpose(x, order)
+
+
+def part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    return strided(x, {axis: range(start, stop)})
+
+
+def reverse(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return strided(x, {axis: range(x.shape[axis])[::-1] for axis in axes})
+
+
+def unstack(x: Tensor, axis: int) -> list[Tensor]:
+    return [reshape(part(x, axis, i, i + 1), replace_axis(x.shape, axis)) for i in range(x.shape[axis])]
+
+
+def around(x: Tensor, axis: int) -> Tensor:
+    """`x` as [all before `axis`, `axis`, all after it]."""
+    return reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+
+
+def take(x: Tensor, axis: int, indices: Array | Tensor) -> Tensor:
+    """`indices` is a list, of int32 if it is a tensor. They must all be in range."""
+    if not isinstance(indices, Tensor):
+        times = len(indices) // max(x.shape[axis], 1)
+        if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
+            return repeat(x, axis, times)  # needs no table
+        indices = constant(indices, np.int32)
+    return Tensor(Take(axis), (x, indices), replace_axis(x.shape, axis, indices.size), x.dtype)
+
+
+def dilate(x: Tensor, gaps: Sequence[int], fill: Tensor | float = 0) -> Tensor:
+    """`x` with its elements `gaps` apart along each axis, and `fill` between them."""
+    for axis, gap in enumerate(gaps):
+        extent = x.shape[axis]
+        cells = reshape(x, replace_axis(x.shape, axis, extent, 1))
+        cells = pad(cells, tuple((0, (gap - 1) * (i == axis + 1)) for i in range(cells.rank)), fill)
+        spaced = reshape(cells, replace_axis(x.shape, axis, extent * gap))
+        x = part(spaced, axis, 0, max(extent * gap - gap + 1, 0))
+    return x
 
 
 def _with_margins(x: Tensor, margins: Margins) -> Shape:
@@ -164,12 +216,14 @@ def _with_margins(x: Tensor, margins: Margins) -> Shape:
 def pad(x: Tensor, margins: Margins, fill: Tensor | float = 0) -> Tensor:
     shape = _with_margins(x, margins)
     border = reshape(fill, ()) if isinstance(fill, Tensor) else constant(fill, x.dtype)
+    if not x.size:
+        return broadcast(border, shape)
     return x if shape == x.shape else Tensor(Pad(margins), (x, border), shape, x.dtype)
 
 
-def pad_to_multiple(x: Tensor, multiples: Mapping[int, int]) -> Tensor:
-    """`x` with zeros appended until the given axes are whole multiples."""
-    return pad(x, tuple((0, -extent % multiples.get(axis, 1)) for axis, extent in enumerate(x.shape)))
+def pad_to_multiple(x: Tensor, multiples: Mapping[int, int], fill: float = 0) -> Tensor:
+    """`x` with `fill` appended until the given axes are whole multiples."""
+    return pad(x, tuple((0, -extent % multiples.get(axis, 1)) for axis, extent in enumerate(x.shape)), fill)
 
 
 def mirror(x: Tensor, margins: Margins, repeat_edge: bool) -> Tensor:
@@ -182,16 +236,15 @@ def mirror(x: Tensor, margins: Margins, repeat_edge: bool) -> Tensor:
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     alike = all(
-        part.rank == first.rank and replace_axis(part.shape, axis) == replace_axis(first.shape, axis)
-        for part in parts
+        x.rank == first.rank and replace_axis(x.shape, axis) == replace_axis(first.shape, axis) for x in parts
     )
     require(alike, "the inputs differ in shape off the joining axis")
-    parts = [part for part in parts if part.shape[axis]] or [first]
+    parts = [x for x in parts if x.shape[axis]] or [first]
     while len(parts) > _WIDEST_CONCAT:
         parts = [concat(parts[i : i + _WIDEST_CONCAT], axis) for i in range(0, len(parts), _WIDEST_CONCAT)]
     if len(parts) == 1:
         return parts[0]
-    shape = replace_axis(first.shape, axis, sum(part.shape[axis] for part in parts))
+    shape = replace_axis(first.shape, axis, sum(x.shape[axis] for x in parts))
     return Tensor(Concat(axis), tuple(parts), shape, first.dtype)
 
 
@@ -202,3 +255,13 @@ def depth_to_space(x: Tensor, block: Shape) -> Tensor:
     cells = reshape(x, (batch, *space, *block, channels))
     order = (0, *(axis + shift for axis in range(1, count + 1) for shift in (0, count)), 2 * count + 1)
     return reshape(transpose(cells, order), (batch, *map(int.__mul__, space, block), channels))
+
+
+def space_to_depth(x: Tensor, block: Shape) -> Tensor:
+    """The inverse of `depth_to_space`."""
+    batch, *space, channels = x.shape
+    cells = [extent // size for extent, size in zip(space, block, strict=True)]
+    split = reshape(x, (batch, *(n for pair in zip(cells, block, strict=True) for n in pair), channels))
+    last = split.rank - 1
+    gathered = transpose(split, (0, *range(1, last, 2), *range(2, last, 2), last))
+    return reshape(gathered, (batch, *cells, math.prod(block) * channels))

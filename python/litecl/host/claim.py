@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from litecl._shim import Context
 from litecl.errors import Declined, LiteclError
-from litecl.graph.tensor import Tensor
+from litecl.graph.heavy import Heavy
+from litecl.graph.tensor import Tensor, topological
+from litecl.graph.views import Reshape
 from litecl.host.importer import Importer
 from litecl.host.model import read_subgraph
 from litecl.host.partition import Partition
@@ -17,7 +20,9 @@ from litecl.runtime.engine import Engine
 
 _log = logging.getLogger("litecl")
 
-_SMALLEST_ISLAND = 3  # fewer nodes than this, between declined ones, are not worth two copies
+# What a copy to or from the device costs, in element-wise operations on as many elements. The rule has no
+# fixed part because it has to hold after any resize.
+_COPY_COST = 2
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,11 @@ class Claim:
         self._reasons: dict[int, str] = {}
         self._constants: dict[int, Tensor] = {}  # every tensor that is the same on every invoke
         self._folded: list[int] = []  # the nodes that make those
+        self._shape_arithmetic: list[int] = []  # the other nodes whose results are known before an invoke
+        self._from_shapes: dict[int, Tensor] = {}
+        self._work: dict[int, int] = {}  # by node, in element-wise operations
         self._readers: dict[int, list[int]] = defaultdict(list)
-        self._import_all()
+        self._sizes = self._import_all()
         if self._reasons and engine.options.fallback == "error":
             first = self._refusals()[0]
             raise LiteclError(
@@ -56,7 +64,8 @@ class Claim:
             )
         if self._reasons:
             self._limit_partitions(context)
-            self._leave_constants_to_their_readers()
+            self._keep_variables_in_order(context)
+            self._leave_known_values_to_their_readers()
         self.report = Report(len(subgraph.nodes), self._refusals())
         for refusal in self.report.declined:
             _log.info("%s (node %d) stays on the CPU: %s", refusal.operator, refusal.node, refusal.reason)
@@ -71,7 +80,9 @@ class Claim:
         # Other partitions hold the constants themselves, so only the model's outputs need writing.
         unread = {index for index in outputs if index in self._constants} - self._subgraph.outputs
         wanted = [index for index in outputs if index not in unread]
-        partition = Partition(self._engine, self._subgraph, self._constants, computed, inputs, wanted)
+        partition = Partition(
+            self._engine, self._subgraph, self._constants, self._from_shapes, computed, inputs, wanted
+        )
         self.report.partitions[nodes[0]] = partition
         return partition
 
@@ -79,29 +90,37 @@ class Claim:
         nodes = self._subgraph.nodes
         return [Refusal(index, nodes[index].name, reason) for index, reason in sorted(self._reasons.items())]
 
-    def _import_all(self) -> None:
+    def _import_all(self) -> dict[int, int]:
+        """Returns the size of each tensor that would have to be copied to cross between partitions."""
         importer, tensors = Importer(self._subgraph, {}), self._subgraph.tensors
         for node in self._subgraph.nodes.values():
             inputs = [index for index in node.inputs if index >= 0]
             for index in inputs:
                 self._readers[index].append(node.index)
             try:
+                given = {importer.value(index) for index in inputs if node.operator}
                 importer.add(node)
             except Declined as refusal:
                 self._reasons[node.index] = str(refusal)
                 continue
             results = {index: importer.values[index] for index in node.outputs}
             fixed = all(index in self._constants or tensors[index].data is not None for index in inputs)
-            if fixed and all(tensor.known for tensor in results.values()):
+            if not all(tensor.known for tensor in results.values()):
+                self._work[node.index] = _work(results.values(), given)
+            elif fixed:
                 self._constants.update(results)
                 self._folded.append(node.index)
+            else:
+                self._shape_arithmetic.append(node.index)
+        return {index: tensor.size for index, tensor in importer.values.items() if not tensor.known}
 
     def _limit_partitions(self, context: Context) -> None:
-        options, folded = self._engine.options, set(self._folded)
+        options = self._engine.options
         parts = [
-            [index for index in nodes if index not in folded] for nodes, _, _ in context.preview(self.nodes)
+            ([index for index in nodes if index in self._work], [*inputs, *outputs])
+            for nodes, inputs, outputs in context.preview(self.nodes)
         ]
-        for rank, nodes in enumerate(sorted(parts, key=len, reverse=True)):
+        for rank, (nodes, edge) in enumerate(sorted(parts, key=lambda part: len(part[0]), reverse=True)):
             if options.max_partitions and rank >= options.max_partitions:
                 reason = f"its partition is not among the {options.max_partitions} largest (max_partitions)"
             elif len(nodes) < (options.min_partition_nodes or 0):
@@ -109,14 +128,18 @@ class Claim:
                     f"its partition has fewer than {options.min_partition_nodes} nodes (min_partition_nodes)"
                 )
             elif (
-                options.min_partition_nodes is None
-                and len(nodes) < _SMALLEST_ISLAND
-                and self._is_island(nodes)
+                options.min_partition_nodes is None and self._is_island(nodes) and self._is_cheap(nodes, edge)
             ):
-                reason = "it is in a small island between declined nodes"
+                reason = (
+                    "it is in an island between declined nodes, with too little work to pay for two copies"
+                )
             else:
                 continue
             self._reasons.update(dict.fromkeys(nodes, reason))
+
+    def _is_cheap(self, part: list[int], edge: list[int]) -> bool:
+        copied = sum(self._sizes.get(index, 0) for index in edge)
+        return sum(self._work[index] for index in part) <= _COPY_COST * copied
 
     def _is_island(self, part: list[int]) -> bool:
         nodes = self._subgraph.nodes
@@ -128,7 +151,31 @@ class Claim:
         outputs = self._subgraph.nodes[node].outputs
         return any(reader in self._reasons for index in outputs for reader in self._readers[index])
 
-    def _leave_constants_to_their_readers(self) -> None:
+    def _keep_variables_in_order(self, context: Context) -> None:
+        """The host orders partitions by their results alone, and sees no writes to variables."""
+        tensors = self._subgraph.tensors
+        sharers = [set(nodes) for index, nodes in self._readers.items() if tensors[index].variable]
+        while sharers:
+            parts = [set(nodes) for nodes, _, _ in context.preview(self.nodes)]
+            split = {n for nodes in sharers if not any(nodes <= part for part in parts) for n in nodes}
+            if not (split := split - self._reasons.keys()):
+                break
+            self._reasons.update(
+                dict.fromkeys(split, "it shares a variable with a node outside its partition")
+            )
+
+    def _leave_known_values_to_their_readers(self) -> None:
+        for node in reversed(self._shape_arithmetic):
+            readers = {n for index in self._subgraph.nodes[node].outputs for n in self._readers[index]}
+            if readers and readers <= self._reasons.keys():
+                self._reasons[node] = "it computes a shape that only nodes on the CPU read"
         for node in reversed(self._folded):
             if self._read_on_cpu(node):
                 self._reasons[node] = "it makes a constant for a node on the CPU"
+
+
+def _work(results: Collection[Tensor], given: set[Tensor]) -> int:
+    """About how many element-wise operations a node's results are worth."""
+    made = [x for x in topological(results, stop=given.__contains__) if x not in given]
+    heavy = sum(x.op.operations(x) for x in made if isinstance(x.op, Heavy))
+    return heavy or sum(x.size for x in results if x not in given and not isinstance(x.op, Reshape))

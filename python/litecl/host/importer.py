@@ -2,44 +2,74 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from litecl.errors import Declined, require
-from litecl.graph.tensor import Tensor, placeholder, topological
+from litecl.graph import elementwise as ew
+from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Shape, Tensor, constant, placeholder, topological
 from litecl.host.model import Subgraph
-from litecl.host.operators.declaration import HostNode, Node
+from litecl.host.operators.declaration import HostNode, Node, Operator
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index with 32 bits, and may count a tile past the end
+
+
+def arriving(shape: Shape, dtype: DType) -> Tensor:
+    """A tensor that the host provides. An empty one has nothing to wait for."""
+    return placeholder(shape, dtype) if all(shape) else constant(np.empty(shape, dtype))
 
 
 class Importer:
     def __init__(self, subgraph: Subgraph, values: dict[int, Tensor]) -> None:
         self._subgraph = subgraph
         self.values = values  # by the host's tensor index
+        self.faults: list[tuple[Tensor, str]] = []  # bool scalars that fail the invoke, and their messages
+        self.updated: dict[int, None] = {}  # the variables that have been given new values
 
     def value(self, index: int) -> Tensor:
         """What was imported for a tensor; failing that its constant, or an input of its declared shape."""
         if index not in self.values:
             tensor = self._subgraph.tensors[index]
             require(min(tensor.shape, default=0) >= 0, "an input's shape is not known")
-            self.values[index] = tensor.constant or placeholder(tensor.shape, tensor.dtype)
+            self.values[index] = tensor.constant or arriving(tensor.shape, tensor.dtype)
         return self.values[index]
 
     def add(self, node: HostNode) -> None:
         """Import a node, or raise Declined."""
         if node.operator is None:
             raise Declined("this operator is not supported")
-        tensors = self._subgraph.tensors
+        require(min(node.outputs, default=-1) >= 0, "an output is missing")
+        self._check_quantization(node, node.operator)
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
-        quantizations = [tensors[index].quantization if index >= 0 else None for index in node.inputs]
-        declared = {index: tensors[index].shape for index in (*node.inputs, *node.outputs) if index >= 0}
-        result = node.operator.build(Node(node, inputs, quantizations, declared))
+        view = Node(node, inputs, self._subgraph.tensors)
+        result = node.operator.build(view)
         results = [result] if isinstance(result, Tensor) else result
 
         require(len(results) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(results)}")
-        for index, tensor in zip(node.outputs, results, strict=True):
-            wanted = tensors[index].type
-            require(
-                tensor.dtype.name == wanted, f"an output of {wanted} from {tensor.dtype} is not supported"
-            )
-        for tensor in topological(results, stop=inputs.__contains__):
-            require(tensor.size < _MOST_ELEMENTS, "a tensor is too large for 32-bit indices")
-        self.values.update(zip(node.outputs, results, strict=True))
+        _check_sizes([*results, *view.updates.values()], inputs)
+        outputs = {
+            i: self._as_declared(i, x, node.operator) for i, x in zip(node.outputs, results, strict=True)
+        }
+        self.values.update(outputs | view.updates)
+        self.updated.update(dict.fromkeys(view.updates))
+        self.faults += [(x, f"{node.name} (node {node.index}) failed: {cause}") for x, cause in view.faults]
+
+    def _check_quantization(self, node: HostNode, operator: Operator) -> None:
+        tensors = [self._subgraph.tensors[index] for index in (*node.inputs, *node.outputs) if index >= 0]
+        schemes = [tensor.quantization for tensor in tensors if tensor.quantization]
+        require(operator.raw or not schemes, "quantised tensors are not supported")
+        require(all(scheme == schemes[0] for scheme in schemes), "its tensors are quantised differently")
+
+    def _as_declared(self, index: int, result: Tensor, operator: Operator) -> Tensor:
+        wanted = self._subgraph.tensors[index].dtype
+        if (result.dtype, wanted) == (FLOAT32, FLOAT16) and not operator.raw:
+            result = ew.cast(result, FLOAT16)
+        require(result.dtype == wanted, f"an output of {wanted} from {result.dtype} is not supported")
+        return result if result.size else arriving(result.shape, wanted)
+
+
+def _check_sizes(results: Sequence[Tensor], inputs: Sequence[Tensor | None]) -> None:
+    for tensor in topological([x for x in results if x.size], stop=set(inputs).__contains__):
+        require(tensor.size < _MOST_ELEMENTS, "a tensor is too large for 32-bit indices")
+        require(tensor.size, "it has no result for an empty input")

@@ -3,46 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import math
-from dataclasses import dataclass, field
-from functools import cached_property
-
-import numpy as np
+from dataclasses import dataclass
 
 from litecl._shim import Context
-from litecl.errors import Declined, require
-from litecl.graph.tensor import DType, Shape, Tensor, constant
 from litecl.host import codes
 from litecl.host.operators import OPERATORS
 from litecl.host.operators.declaration import HostNode
-from litecl.host.sparse import Sparsity, densify
-
-
-@dataclass(frozen=True)
-class HostTensor:
-    name: str
-    type: str
-    shape: Shape  # as the file declares it, which may be stale
-    variable: bool
-    quantization: tuple[list[float], list[int], int] | None
-    sparsity: Sparsity | None = field(repr=False)
-    data: memoryview | None = field(repr=False)  # a constant's bytes, valid while the interpreter lives
-
-    @property
-    def dtype(self) -> DType:
-        if self.type not in codes.DTYPES:
-            raise Declined(f"{self.type} tensors are not supported")
-        return codes.DTYPES[self.type]
-
-    @cached_property
-    def constant(self) -> Tensor | None:
-        if self.data is None:
-            return None
-        values = np.frombuffer(self.data, self.dtype, len(self.data) // self.dtype.itemsize)
-        if self.sparsity:
-            return constant(densify(values, self.shape, self.sparsity))
-        require(values.size >= math.prod(self.shape), "a constant holds fewer values than its shape")
-        return constant(values[: math.prod(self.shape)].reshape(self.shape))
+from litecl.host.tensors import HostTensor
 
 
 @dataclass(frozen=True)
@@ -78,12 +45,13 @@ def _read_node(context: Context, index: int) -> HostNode:
 
 def _read_tensor(context: Context, index: int) -> HostTensor:
     facts = context.tensor(index)
+    kind, quantization = codes.name_of(codes.TYPES, facts["type"]), facts["quantization"]
     return HostTensor(
         name=facts["name"],
-        type=codes.name_of(codes.TYPES, facts["type"]),
+        type=kind,
         shape=tuple(context.shape(index)),
         variable=facts["variable"],
-        quantization=facts["quantization"],
+        quantization=quantization if quantization and any(quantization[0]) and "int" in kind else None,
         sparsity=facts["sparsity"],
         data=context.data(index) if facts["allocation"] == codes.CONSTANT_ALLOCATION else None,
     )

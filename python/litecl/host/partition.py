@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from litecl._shim import Context
 from litecl.errors import Declined, LiteclError
-from litecl.graph.tensor import Graph, Shape, Tensor, placeholder
-from litecl.host.importer import Importer
+from litecl.graph.tensor import Graph, Shape, Tensor, topological
+from litecl.host.importer import Importer, arriving
 from litecl.host.model import Subgraph
 from litecl.host.operators.declaration import HostNode
 from litecl.runtime.engine import Engine
@@ -16,9 +16,18 @@ from litecl.runtime.executable import Executable
 
 @dataclass(frozen=True)
 class Prepared:
-    input_shapes: list[Shape]
+    """A partition at one set of input shapes. Tensors are named by the host's indices."""
+
+    given: list[tuple[Shape, str | None]]  # each input's shape, and its key if its values are known
+    results: dict[int, Tensor]
     graph: Graph
     executable: Executable
+    sent: list[int]
+    # The graph's outputs are these, which end with `variables`, and then a byte for each fault.
+    received: list[int]
+    variables: list[int]
+    faults: list[tuple[memoryview, str]]
+    known: dict[int, bytes]  # results that the device has no part in
 
 
 class Partition:
@@ -27,51 +36,93 @@ class Partition:
         engine: Engine,
         subgraph: Subgraph,
         constants: dict[int, Tensor],
+        from_shapes: dict[int, Tensor],
         nodes: list[HostNode],
         inputs: list[int],
         outputs: list[int],
     ) -> None:
+        """`from_shapes` is shared by a subgraph's partitions, which the host prepares in order. Each leaves
+        in it those of its results that follow from shapes alone, for later ones to fold."""
         self._engine = engine
         self._subgraph = subgraph
         self._constants = constants
+        self._from_shapes = from_shapes
         self._nodes = nodes
         self._inputs = [i for i in inputs if i not in constants and subgraph.tensors[i].data is None]
         self._outputs = outputs
         self.prepared: Prepared | None = None
 
     def prepare(self, context: Context) -> None:
-        shapes = [tuple(context.shape(index)) for index in self._inputs]
-        if not self.prepared or self.prepared.input_shapes != shapes:
+        tensors = self._subgraph.tensors
+        inputs = {
+            i: self._from_shapes.get(i) or arriving(tuple(context.shape(i)), tensors[i].dtype)
+            for i in self._inputs
+        }
+        if not self.prepared or self.prepared.given != _describe(inputs):
             self.close()
-            graph = self._import(shapes)
-            self.prepared = Prepared(shapes, graph, self._engine.acquire(graph))
-        for index, output in zip(self._outputs, self.prepared.graph.outputs, strict=True):
-            context.resize(index, output.shape)
+            self.prepared = self._compile(inputs)
+        for index, result in self.prepared.results.items():
+            context.resize(index, result.shape)
+            self._from_shapes.pop(index, None)
+            if result.known:
+                self._from_shapes[index] = result
 
     def invoke(self, context: Context) -> None:
-        assert self.prepared
-        data = context.data
-        self.prepared.executable.run([data(i) for i in self._inputs], [data(i) for i in self._outputs])
+        prepared, data = self.prepared, context.data
+        assert prepared
+        earlier = [(index, bytes(data(index))) for index in prepared.variables]
+        try:
+            outputs = [data(index) for index in prepared.received] + [flag for flag, _ in prepared.faults]
+            prepared.executable.run([data(index) for index in prepared.sent], outputs)
+            for flag, message in prepared.faults:
+                if flag[0]:
+                    raise LiteclError(message)
+            for index, content in prepared.known.items():
+                data(index)[:] = content
+        except BaseException:  # after Ctrl-C the shim invokes again, which must not be a second step
+            for index, content in earlier:
+                data(index)[:] = content
+            raise
 
     def close(self) -> None:
         if self.prepared:
             self._engine.release(self.prepared.graph.key, self.prepared.executable)
             self.prepared = None
 
-    def _import(self, shapes: list[Shape]) -> Graph:
-        tensors = self._subgraph.tensors
-        inputs = {
-            i: placeholder(shape, tensors[i].dtype) for i, shape in zip(self._inputs, shapes, strict=True)
-        }
+    def _import(self, inputs: dict[int, Tensor]) -> Importer:
         importer = Importer(self._subgraph, {**self._constants, **inputs})
         for node in self._nodes:
             try:
                 importer.add(node)
             except Declined as refusal:
-                given = ", ".join(str(list(shape)) for shape in shapes)
+                given = ", ".join(str(list(x.shape)) for x in inputs.values())
                 raise LiteclError(
                     f"{node.name} (node {node.index}) cannot run: {refusal}. The inputs are {given}"
                 ) from None
-        outputs = tuple(importer.value(index) for index in self._outputs)
-        names = {tensor: tensors[index].name for index, tensor in importer.values.items()}
-        return Graph(tuple(inputs.values()), outputs, names)
+        return importer
+
+    def _compile(self, inputs: dict[int, Tensor]) -> Prepared:
+        importer = self._import(inputs)
+        results = {index: importer.value(index) for index in self._outputs}
+        variables = [index for index in importer.updated if importer.values[index].size]
+        received = [*(index for index, x in results.items() if not x.known), *variables]
+        outputs = (*(importer.values[index] for index in received), *(flag for flag, _ in importer.faults))
+        needed = set(topological(outputs, stop=lambda x: x.known))
+        sent = [index for index, x in inputs.items() if x in needed and not x.known]
+        names = {tensor: self._subgraph.tensors[index].name for index, tensor in importer.values.items()}
+        graph = Graph(tuple(inputs[index] for index in sent), outputs, names)
+        return Prepared(
+            given=_describe(inputs),
+            results=results,
+            graph=graph,
+            executable=self._engine.acquire(graph),
+            sent=sent,
+            received=received,
+            variables=variables,
+            faults=[(memoryview(bytearray(1)), message) for _, message in importer.faults],
+            known={index: x.evaluate().tobytes() for index, x in results.items() if x.known and x.size},
+        )
+
+
+def _describe(inputs: dict[int, Tensor]) -> list[tuple[Shape, str | None]]:
+    return [(x.shape, x.key) for x in inputs.values()]

@@ -8,22 +8,25 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from litecl.codegen.stage import Read, Stage, Write
-from litecl.codegen.values import Vector
+from litecl.codegen.values import Vector, literal
 from litecl.graph import views
-from litecl.graph.heavy import Combiner, Reduce
-from litecl.graph.tensor import Shape, Tensor, placeholder
+from litecl.graph.heavy import Combiner, Reduce, identity
+from litecl.graph.tensor import DType, Shape, Tensor, placeholder
 from litecl.kernels.cost import WAVE, Work, lines_touched
 from litecl.kernels.variant import Job, Variant, ceil_div, next_power_of_two, powers_of_two
 
-# The identity, and the code that combines two values.
-COMBINERS: dict[Combiner, tuple[str, str]] = {
-    "sum": ("0", "{0} + {1}"),
-    "max": ("-FLT_MAX", "fmax({0}, {1})"),
-}
-
 _UNROLL = 16
 _LONGEST_RUN = 4096  # values that one thread adds up before rounding errors begin to show
+
+
+def combining(combiner: Combiner, dtype: DType) -> dict[str, object]:
+    """Snippets: the `identity`, and the code that will `combine` two values."""
+    family = "f" * (dtype.kind == "f")
+    code = {"sum": "{0} + {1}", "product": "{0} * {1}"}.get(combiner, family + combiner + "({0}, {1})")
+    return {"identity": literal(np.array(identity(combiner, dtype), dtype)), "combine": code}
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,11 @@ class _Shape:
     @staticmethod
     def of(job: Job) -> _Shape:
         outer, extent, inner = job.tensor.operands[0].shape
+        widest = job.traits.vector_width * 4 // max(job.tensor.dtype.itemsize, 4)
         if inner == 1:
-            width = math.gcd(extent, job.traits.vector_width)
+            width = math.gcd(extent, widest)
             return _Shape(outer, extent // width, 1, width, along=True)
-        width = job.vector_width(inner)
+        width = min(job.vector_width(inner), widest)
         return _Shape(outer, extent, ceil_div(inner, width), width, along=False)
 
 
@@ -88,7 +92,6 @@ class Cooperative(Variant):
     def stages(self) -> list[Stage]:
         shape, tensor = self.shape, self.job.tensor
         assert isinstance(tensor.op, Reduce)
-        identity, combine = COMBINERS[tensor.op.combiner]
         x = tensor.operands[0]
         result = Vector(tensor.dtype, 1 if shape.along else shape.width)
         stage = Stage(
@@ -114,7 +117,7 @@ class Cooperative(Variant):
                 "CHUNK": self._run * self.lanes,
             },
             types={"acc_t": Vector(tensor.dtype, shape.width), "result_t": result},
-            snippets={"identity": identity, "combine": combine, "unroll": min(self._run, _UNROLL)},
+            snippets={**combining(tensor.op.combiner, tensor.dtype), "unroll": min(self._run, _UNROLL)},
             scratch=self.job.threads * result.nbytes if self.lanes > 1 else 0,
         )
         return split_stages(self.job, stage, self.splits, tensor.op.combiner)

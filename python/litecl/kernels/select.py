@@ -5,10 +5,30 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from litecl.kernels import depthwise, gemm_blocked, gemm_direct, gemm_tiled, reduce, softmax, winograd
+from litecl.kernels import (
+    depthwise,
+    gemm_blocked,
+    gemm_direct,
+    gemm_tiled,
+    recurrent,
+    reduce,
+    sequence,
+    softmax,
+    winograd,
+)
 from litecl.kernels.variant import Family, Job, Variant, best, offers
 
-FAMILIES: tuple[Family, ...] = (gemm_tiled, gemm_direct, gemm_blocked, winograd, depthwise, reduce, softmax)
+FAMILIES: tuple[Family, ...] = (
+    gemm_tiled,
+    gemm_direct,
+    gemm_blocked,
+    winograd,
+    depthwise,
+    reduce,
+    softmax,
+    sequence,
+    recurrent,
+)
 
 # Tuning results: for a job's key, the label of the variant to use.
 Choices = Mapping[str, str]

@@ -1,6 +1,11 @@
 """Every supported operator. The function that imports a node is also the one that declines it."""
 
-from litecl.host.operators import arithmetic, constants, convolution, movement, reduction, resize
+import importlib
+import pkgutil
+
 from litecl.host.operators.declaration import OPERATORS
 
-__all__ = ["OPERATORS", "arithmetic", "constants", "convolution", "movement", "reduction", "resize"]
+__all__ = ["OPERATORS"]
+
+for _module in pkgutil.iter_modules(__path__):  # each declares its operators as it is imported
+    importlib.import_module(f"{__name__}.{_module.name}")

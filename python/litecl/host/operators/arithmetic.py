@@ -1,7 +1,9 @@
-"""Element-wise operators and activations."""
+"""Element-wise arithmetic and activations."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,8 +11,8 @@ import numpy as np
 from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph.elementwise import Map
-from litecl.graph.tensor import Tensor
-from litecl.host.operators.declaration import Node, operator
+from litecl.graph.tensor import FLOAT32, INT32, Tensor
+from litecl.host.operators.declaration import FLOATS, NUMBERS, SMALL_INTEGERS, Node, Types, operator
 
 # By TfLiteFusedActivation. The CPU kernels treat the later ones, such as tanh, each in its own way.
 _ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (
@@ -28,31 +30,139 @@ def activate(node: Node, x: Tensor) -> Tensor:
     return _ACTIVATIONS[code](x)
 
 
-def unary(name: str, function: Callable[[Tensor], Tensor]) -> None:
-    operator(name)(lambda node: function(node.input(0)))
+def unary(name: str, function: Callable[[Tensor], Tensor], types: Types = FLOATS) -> None:
+    operator(name, types=types)(lambda node: function(node.input(0)))
 
 
-def binary(name: str, function: Map, *, activation: bool = False) -> None:
-    @operator(name, "activation" if activation else "")
+def binary(name: str, function: Map, types: Types = FLOATS, *, activation: bool = False) -> None:
+    @operator(name, "activation" if activation else "", types=types)
     def build(node: Node) -> Tensor:
         result = function(node.input(0), node.input(1))
         return activate(node, result) if activation else result
 
 
-binary("ADD", ew.add, activation=True)
-binary("SUB", ew.subtract, activation=True)
-binary("MUL", ew.multiply, activation=True)
-binary(
-    "SQUARED_DIFFERENCE", Map("squared_difference", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2)
+_maximum = Map("maximum", "{0} > {1} ? {0} : {1}", lambda a, b: np.where(a > b, a, b))
+_minimum = Map("minimum", "{0} < {1} ? {0} : {1}", lambda a, b: np.where(a < b, a, b))
+_prelu = Map("prelu", "{0} >= 0.0f ? {0} : {0} * {1}", lambda x, slope: np.where(x >= 0, x, x * slope))
+_squared_difference = Map("squared_difference", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2)
+
+binary("ADD", ew.add, NUMBERS, activation=True)
+binary("SUB", ew.subtract, NUMBERS, activation=True)
+binary("MUL", ew.multiply, NUMBERS, activation=True)
+binary("MAXIMUM", _maximum, (*NUMBERS, *SMALL_INTEGERS))
+binary("MINIMUM", _minimum, (*NUMBERS, *SMALL_INTEGERS))
+binary("SQUARED_DIFFERENCE", _squared_difference, (*FLOATS, INT32))
+binary("PRELU", _prelu)
+binary("ATAN2", Map("atan2", "atan2({0}, {1})", np.arctan2))
+
+_absolute = Map("absolute", "{0} <= ({T})(0) ? ({T})(0) - {0} : {0}", np.abs)
+_sign = Map(
+    "sign",
+    "{0} > ({T})(0) ? ({T})(1) : {0} < ({T})(0) ? ({T})(-1) : ({T})(0)",
+    lambda x: np.where(x > 0, 1, np.where(x < 0, -1, 0)),
 )
-binary(
-    "PRELU", Map("prelu", "{0} >= 0.0f ? {0} : {0} * {1}", lambda x, slope: np.where(x >= 0, x, x * slope))
-)
+
+unary("ABS", _absolute, (*FLOATS, INT32))
+unary("SIGN", _sign, (*FLOATS, INT32))
+unary("NEG", Map("negate", "-{0}", np.negative), NUMBERS)
+unary("SQUARE", ew.square)
+unary("SQRT", ew.sqrt)
+unary("RSQRT", Map("rsqrt", "rsqrt({0})", lambda x: 1 / np.sqrt(x)))
+unary("EXP", ew.exp)
+unary("LOG", ew.log)
+unary("SIN", Map("sin", "sin({0})", np.sin))
+unary("COS", Map("cos", "cos({0})", np.cos))
+unary("FLOOR", ew.floor)
+unary("CEIL", Map("ceil", "ceil({0})", np.ceil))
+unary("ROUND", Map("round", "rint({0})", np.rint))
 
 unary("RELU", _ACTIVATIONS[1])
 unary("RELU_N1_TO_1", _ACTIVATIONS[2])
 unary("RELU6", _ACTIVATIONS[3])
+unary("RELU_0_TO_1", lambda x: ew.clamp(x, 0, 1))
 unary("HARD_SWISH", lambda x: ew.multiply(ew.multiply(x, ew.clamp(ew.add(x, 3), 0, 6)), 1 / 6))
 unary("LOGISTIC", Map("logistic", "1.0f / (1.0f + exp(-{0}))", lambda x: 1 / (1 + np.exp(-x))))
 unary("TANH", ew.tanh)
-unary("RSQRT", Map("rsqrt", "rsqrt({0})", lambda x: 1 / np.sqrt(x)))
+unary("ELU", Map("elu", "{0} < 0.0f ? expm1({0}) : {0}", lambda x: np.where(x < 0, np.expm1(x), x)))
+
+
+@operator("LEAKY_RELU", "alpha:f", types=FLOATS)
+def leaky_relu(node: Node) -> Tensor:
+    return _prelu(node.input(0), node.options.alpha)
+
+
+_erfc = Map("erfc", "erfc({0})", np.vectorize(math.erfc, otypes=[float]))
+
+
+@operator("GELU", "approximate:?", types=FLOATS)
+def gelu(node: Node) -> Tensor:
+    x = node.input(0)
+    if node.options.approximate:
+        cubic = ew.multiply(x, ew.add(ew.multiply(ew.square(x), 0.044715), 1))
+        gate = ew.add(ew.tanh(ew.multiply(cubic, math.sqrt(2 / math.pi))), 1)
+    else:
+        gate = _erfc(ew.multiply(x, -math.sqrt(0.5)))
+    return ew.multiply(ew.multiply(x, 0.5), gate)
+
+
+@operator("ADD_N", types=(FLOAT32, INT32))
+def add_n(node: Node) -> Tensor:
+    return functools.reduce(ew.add, node.inputs())
+
+
+def _division(node: Node, floats_fail_too: bool = False) -> tuple[Tensor, Tensor, bool]:
+    """The dividend, the divisor, and whether they are integers."""
+    a, b = node.input(0), node.input(1)
+    whole = a.dtype.kind != "f"
+    if whole or floats_fail_too:
+        node.fail_where(ew.equal(b, 0), "it divides by zero")
+    return a, b, whole
+
+
+@operator("DIV", "activation", types=(*FLOATS, INT32))
+def divide(node: Node) -> Tensor:
+    a, b, whole = _division(node)
+    return activate(node, ew.quotient(a, b) if whole else ew.divide(a, b))
+
+
+_fmod = Map("fmod", "fmod({0}, {1})", np.fmod)
+# From the exact remainder, since a GPU's quotient may fall just short of a whole number.
+_truncated = Map(
+    "truncated",
+    "isfinite({0}) ? rint(({0} - {2}) / {1}) : {0} / {1}",
+    lambda a, b, rest: np.where(np.isfinite(a), np.rint((a - rest) / b), a / b),
+)
+
+
+def _floored(a: Tensor, b: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
+    """The quotient rounded down, and its remainder."""
+    if whole:
+        quotient = ew.quotient(a, b)
+        rest = ew.subtract(a, ew.multiply(quotient, b))
+    else:
+        rest = _fmod(a, b)
+        quotient = _truncated(a, b, rest)
+    past = ew.bitwise_and(ew.not_equal(rest, 0), ew.not_equal(ew.less(rest, 0), ew.less(b, 0)))
+    return ew.select(past, ew.subtract(quotient, 1), quotient), ew.select(past, ew.add(rest, b), rest)
+
+
+@operator("FLOOR_DIV", types=(*FLOATS, INT32))
+def floor_divide(node: Node) -> Tensor:
+    return _floored(*_division(node, floats_fail_too=True))[0]
+
+
+@operator("FLOOR_MOD", types=NUMBERS)
+def floor_modulo(node: Node) -> Tensor:
+    return _floored(*_division(node))[1]
+
+
+_integer_power = Map("integer_power", "integer_power({0}, {1})", np.power, scalar=True)
+
+
+@operator("POW", types=(*FLOATS, INT32))
+def power(node: Node) -> Tensor:
+    base, exponent = node.input(0), node.input(1)
+    if base.dtype.kind == "f":
+        return ew.power(base, exponent)
+    node.fail_where(ew.less(exponent, 0), "an integer's exponent is negative")
+    return _integer_power(base, exponent)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from litecl.errors import require
-from litecl.graph import elementwise as ew
 from litecl.graph.tensor import FLOAT16, FLOAT32, Tensor
 from litecl.host.operators.declaration import Node, operator
 
 
-@operator("DEQUANTIZE", types=(FLOAT16,), notes="Constants only")
+@operator("DEQUANTIZE", types=(FLOAT16,))
 def dequantize(node: Node) -> Tensor:
-    x = node.input(0)
-    require(x.known, "only constants are dequantised")
-    return ew.cast(x, FLOAT32)
+    return node.input(0)
 
 
-@operator("DENSIFY", types=(FLOAT32, FLOAT16))
+@operator("DENSIFY", types=(FLOAT32, FLOAT16), raw=True)
 def densify(node: Node) -> Tensor:
     x = node.input(0)  # sparse constants are expanded as they are read
     require(x.known, "the input must be constant")

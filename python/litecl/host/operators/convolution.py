@@ -1,8 +1,9 @@
-"""Convolutions and fully connected layers."""
+"""Convolutions, fully connected layers, and matrix products."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from litecl.errors import require
 from litecl.graph import elementwise as ew
@@ -10,7 +11,7 @@ from litecl.graph import heavy, views
 from litecl.graph.heavy import Window
 from litecl.graph.tensor import Shape, Tensor
 from litecl.host.operators.arithmetic import activate
-from litecl.host.operators.declaration import Node, operator
+from litecl.host.operators.declaration import FLOATS, Node, operator
 from litecl.host.operators.windows import SAME, checked_window, margins
 
 _WIDEST_DEPTHWISE = 15  # its kernel unrolls a row of the filter
@@ -55,57 +56,102 @@ def fully_connected(node: Node) -> Tensor:
     outputs, depth = weights.shape
     require(node.options.weights_format == 0, "shuffled weights are not supported")
     require(not node.options.keep_dims or x.shape[-1:] == (depth,), "the weights do not match the input")
-    rows = views.reshape(x, (1, x.size // depth, depth))
-    result = heavy.conv(rows, views.reshape(weights, (outputs, 1, depth)), Window((1,), (1,), (1,)))
-    shape = (*x.shape[:-1], outputs) if node.options.keep_dims else result.shape[1:]
+    require(depth, "the weights are empty")
+    result = heavy.matmul(views.reshape(x, (x.size // depth, depth)), weights)
+    shape = (*x.shape[:-1], outputs) if node.options.keep_dims else result.shape
     return activate(node, _add_bias(node, 2, views.reshape(result, shape)))
 
 
-def _transposed(x: Tensor, filters: Tensor, stride: Shape, crop: Shape, size: Shape) -> Tensor:
-    """A transposed convolution, of which `size` is kept from `crop` on.
+@operator("BATCH_MATMUL", "adjoint_a:? adjoint_b:?", types=FLOATS, notes="With adjoints and broadcasting")
+def batch_matmul(node: Node) -> Tensor:
+    a, b = node.input(0), node.input(1)
+    require(min(a.rank, b.rank) >= 2, "an input is not a matrix")
+    a = views.move_axis(a, a.rank - 1, a.rank - 2) if node.options.adjoint_a else a
+    b = b if node.options.adjoint_b else views.move_axis(b, b.rank - 1, b.rank - 2)
+    batch = views.common_shape(a.shape[:-2], b.shape[:-2])
+    if math.prod(b.shape[:-2]) > 1:
+        b = views.broadcast(b, (*batch, *b.shape[-2:]))
+    return heavy.matmul(views.broadcast(a, (*batch, *a.shape[-2:])), b)
 
-    The outputs that share a remainder modulo the stride form an ordinary convolution with every
-    stride-th tap. So all phases run as the channels of one convolution, which multiplies no
-    inserted zeros, and a view interleaves them.
+
+_OPTIONS_3D = "padding stride_w stride_h stride_d dilation_w dilation_h dilation_d activation"
+
+
+def _window_3d(node: Node, filters: Tensor) -> Window:
+    o = node.options
+    stride, dilation = (o.stride_d, o.stride_h, o.stride_w), (o.dilation_d, o.dilation_h, o.dilation_w)
+    return checked_window(filters.shape[1:4], stride, dilation)
+
+
+@operator("CONV_3D", _OPTIONS_3D)
+def conv_3d(node: Node) -> Tensor:
+    x, filters = node.input(0, rank=5), views.move_axis(node.input(1, rank=5), 4, 0)
+    require(filters.shape[4] == x.shape[4], "the filters do not match the input's channels")
+    window = _window_3d(node, filters)
+    padded = views.pad(x, margins(x.shape[1:4], window, node.options.padding))
+    return activate(node, _add_bias(node, 2, heavy.conv(padded, filters, window)))
+
+
+def _phases(x: Tensor, filters: Tensor, stride: Shape, cells: Shape, chosen: Sequence[range] = ()) -> Tensor:
+    """[batch, *cells, *phases, outputs]: the outputs of a transposed convolution, a stride to a cell.
+
+    The outputs of one phase are an ordinary convolution with every stride-th tap. Along each axis the
+    early phases may have one tap more than the late ones. Phases with equal numbers of taps run as
+    the channels of one convolution, so that no zero is multiplied. `chosen` narrows the first axes.
     """
-    outputs, *_, channels = filters.shape
-    require(channels == x.shape[-1], "the filters do not match the input's channels")
-    axes = range(len(stride))
-    padded = views.pad_to_multiple(filters, {1 + axis: stride[axis] for axis in axes})
-    taps = tuple(padded.shape[1 + axis] // stride[axis] for axis in axes)
-    by_phase = views.affine(
-        padded,
-        (*stride, outputs, *taps, channels),
-        [
-            *((1 + axis, 1) for axis in axes),
-            (0, 1),
-            *((1 + axis, -stride[axis]) for axis in axes),
-            (x.rank - 1, 1),
-        ],
-        (0, *((taps[axis] - 1) * stride[axis] for axis in axes), 0),
-    )
-    cells = [-(-(crop[axis] + size[axis]) // stride[axis]) for axis in axes]
-    border = [(taps[axis] - 1, max(cells[axis] - x.shape[1 + axis], 0)) for axis in axes]
-    phases = heavy.conv(
-        views.pad(x, ((0, 0), *border, (0, 0))),
-        views.reshape(by_phase, (math.prod(stride) * outputs, *taps, channels)),
-        checked_window(taps, (1,) * len(stride)),
-    )
-    whole = views.depth_to_space(phases, stride)
-    return views.strided(whole, {1 + axis: range(crop[axis], crop[axis] + size[axis]) for axis in axes})
+    outputs, *size, channels = filters.shape
+    count, axis = len(stride), len(chosen)
+    if axis < count:
+        classes = range(size[axis] % stride[axis]), range(size[axis] % stride[axis], stride[axis])
+        parts = [_phases(x, filters, stride, cells, [*chosen, phases]) for phases in classes if phases]
+        return views.concat(parts, 1 + count + axis)
+
+    axes, counts = range(count), [len(phases) for phases in chosen]
+    shape = (x.shape[0], *cells, *counts, outputs)
+    taps = [range(chosen[i].start, size[i], stride[i]) for i in axes]
+    if not all(taps):
+        return views.full(shape, 0, x.dtype)
+    window = checked_window(tuple(map(len, taps)), (1,) * count)
+    steps = [*((1 + i, 1) for i in axes), (0, 1), *((1 + i, -stride[i]) for i in axes), (1 + count, 1)]
+    start = (0, *(taps[i][-1] for i in axes), 0)
+    by_phase = views.affine(filters, (*counts, outputs, *window.size, channels), steps, start)
+    x = views.strided(x, {1 + i: range(min(cells[i], x.shape[1 + i])) for i in axes})
+    x = views.pad(x, ((0, 0), *((len(taps[i]) - 1, cells[i] - x.shape[1 + i]) for i in axes), (0, 0)))
+    stacked = views.reshape(by_phase, (math.prod(counts) * outputs, *window.size, channels))
+    return views.reshape(heavy.conv(x, stacked, window), shape)
+
+
+def _transposed(node: Node, x: Tensor, filters: Tensor, window: Window, size: Shape) -> Tensor:
+    """A transposed convolution with a result of `size`."""
+    require(filters.shape[-1] == x.shape[-1], "the filters do not match the input's channels")
+    require(min(size) > 0 and filters.size, "the result is empty")
+    crop = [before for before, _ in margins(size, window, node.options.padding)[1:-1]]
+    kept = {axis: range(crop[axis - 1], crop[axis - 1] + extent) for axis, extent in enumerate(size, 1)}
+    cells = tuple(math.ceil(kept[axis].stop / stride) for axis, stride in enumerate(window.stride, 1))
+    phases = _phases(x, views.dilate(filters, (1, *window.dilation)), window.stride, cells)
+    depth = math.prod(window.stride) * filters.shape[0]
+    whole = views.depth_to_space(views.reshape(phases, (x.shape[0], *cells, depth)), window.stride)
+    return views.strided(whole, kept)
+
+
+def _transposed_builtin(node: Node, filters: Tensor, window: Window) -> Tensor:
+    x = node.input(2, rank=filters.rank)
+    batch, *size, outputs = node.extents(0, "output shape", x.rank)
+    require((batch, outputs) == (x.shape[0], filters.shape[0]), "the output shape does not match the inputs")
+    return activate(node, _add_bias(node, 3, _transposed(node, x, filters, window, tuple(size))))
 
 
 @operator("TRANSPOSE_CONV", "padding stride_w stride_h activation")
 def transpose_conv(node: Node) -> Tensor:
-    shape, filters, x = node.integers(0, "output shape", 4), node.input(1, rank=4), node.input(2, rank=4)
-    require(
-        shape[0] == x.shape[0] and shape[3] == filters.shape[0], "the output shape does not match the inputs"
-    )
-    size = tuple(shape[1:3])
-    require(min(size) > 0, "empty tensors are not supported")
+    filters = node.input(1, rank=4)
     window = checked_window(filters.shape[1:3], (node.options.stride_h, node.options.stride_w))
-    crop = tuple(before for before, _ in margins(size, window, node.options.padding)[1:3])
-    return activate(node, _add_bias(node, 3, _transposed(x, filters, window.stride, crop, size)))
+    return _transposed_builtin(node, filters, window)
+
+
+@operator("CONV_3D_TRANSPOSE", _OPTIONS_3D)
+def conv_3d_transpose(node: Node) -> Tensor:
+    filters = views.move_axis(node.input(1, rank=5), 3, 0)
+    return _transposed_builtin(node, filters, _window_3d(node, filters))
 
 
 def _tail(node: Node, axis: int, taps: int, stride: int) -> int:
@@ -115,7 +161,7 @@ def _tail(node: Node, axis: int, taps: int, stride: int) -> int:
     where the file's cannot be right, only MediaPipe's own kernel runs the node, so its rule holds.
     """
     same = node.options.padding == SAME
-    source, result = node.declared_input_shape(0), node.declared_output_shape(0)
+    source, result = node.declared_input(0).shape, node.declared_output().shape
     if len(source) == len(result) == 4:
         tail, least = result[axis] - (source[axis] - 1) * stride, 1 if same else taps
         if least <= tail < least + stride:
@@ -131,5 +177,4 @@ def transpose_conv_with_bias(node: Node) -> Tensor:
         (x.shape[axis] - 1) * stride + _tail(node, axis, taps, stride)
         for axis, taps, stride in zip((1, 2), window.size, window.stride, strict=True)
     )
-    crop = tuple(before for before, _ in margins(size, window, node.options.padding)[1:3])
-    return _add_bias(node, 2, _transposed(x, filters, window.stride, crop, size))
+    return _add_bias(node, 2, _transposed(node, x, filters, window, size))

@@ -9,11 +9,21 @@ from functools import cached_property
 from types import SimpleNamespace
 
 from litecl.errors import Declined, require
-from litecl.graph.tensor import FLOAT32, INT32, Array, DType, Shape, Tensor
+from litecl.graph import elementwise as ew
+from litecl.graph import heavy, views
+from litecl.graph import tensor as t
+from litecl.graph.tensor import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, DType, Shape, Tensor
 from litecl.host.codes import BUILTINS
+from litecl.host.tensors import HostTensor
 
 Build = Callable[["Node"], Tensor | Sequence[Tensor]]
-Quantization = tuple[list[float], list[int], int]
+Types = tuple[DType, ...]
+
+FLOATS: Types = (FLOAT32, FLOAT16)
+INTEGERS: Types = (INT32, INT64)
+SMALL_INTEGERS: Types = (t.INT8, t.UINT8, t.INT16)
+NUMBERS: Types = (*FLOATS, *INTEGERS)
+ANY: Types = (*NUMBERS, BOOL, *SMALL_INTEGERS, t.UINT16, t.UINT32, t.COMPLEX64)
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,10 @@ class Operator:
     # The fields of its options in the host's order, as `name` for an int32 or `name:format` with a
     # format of the struct module. Only those that the oldest host has.
     options: str
-    types: tuple[DType, ...]  # that its data inputs may have
+    types: Types  # that its data inputs may have
+    # Whether it takes elements as they are stored. If so it takes quantised tensors too, as long as they
+    # are all quantised alike. If not, it sees float16 as float32, and its results are rounded back.
+    raw: bool
     notes: str  # for the operator table
 
     @cached_property
@@ -36,16 +49,21 @@ OPERATORS: dict[tuple[str, bool], Operator] = {}  # by name and whether it is cu
 
 
 def operator(
-    name: str, options: str = "", *, types: tuple[DType, ...] = (FLOAT32,), notes: str = ""
+    name: str, options: str = "", *, types: Types = (FLOAT32,), raw: bool = False, notes: str = ""
 ) -> Callable[[Build], Build]:
     """Declares an operator. A name that is no builtin's is a custom operator's."""
 
     def declare(build: Build) -> Build:
         custom = name not in BUILTINS
-        OPERATORS[name, custom] = Operator(name, custom, build, options, types, notes)
+        OPERATORS[name, custom] = Operator(name, custom, build, options, types, raw, notes)
         return build
 
     return declare
+
+
+def mover(name: str, options: str = "", *, notes: str = "") -> Callable[[Build], Build]:
+    """Declares an operator that computes nothing with its elements, and so takes any type."""
+    return operator(name, options, types=ANY, raw=True, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -62,18 +80,17 @@ class Node:
     """A node's inputs and options. Asking for what is not there, or not right, declines the node."""
 
     def __init__(
-        self,
-        node: HostNode,
-        inputs: Sequence[Tensor | None],
-        quantizations: Sequence[Quantization | None],
-        declared_shapes: Mapping[int, Shape],
+        self, node: HostNode, inputs: Sequence[Tensor | None], tensors: Mapping[int, HostTensor]
     ) -> None:
         assert node.operator
         self._operator = node.operator
+        self.name = node.name
         self._node = node
-        self._declared_shapes = declared_shapes  # by the host's tensor index
         self._inputs = inputs
-        self.quantizations = quantizations
+        self._tensors = tensors
+        self._dtype: DType | None = None  # of its data inputs
+        self.faults: list[tuple[Tensor, str]] = []  # bool scalars that fail the invoke, and their causes
+        self.updates: dict[int, Tensor] = {}  # new values of variables, by the host's tensor index
 
     @cached_property
     def options(self) -> SimpleNamespace:
@@ -85,41 +102,90 @@ class Node:
     def has(self, index: int) -> bool:
         return index < len(self._inputs) and self._inputs[index] is not None
 
-    def declared_input_shape(self, index: int) -> Shape:
-        """As the file has it, which may be stale or empty."""
-        return self._declared_shapes[self._node.inputs[index]]
+    @property
+    def output_count(self) -> int:
+        return len(self._node.outputs)
 
-    def declared_output_shape(self, index: int) -> Shape:
-        require(index < len(self._node.outputs), f"output {index} is missing")
-        return self._declared_shapes.get(self._node.outputs[index], ())
+    def declared_input(self, index: int) -> HostTensor:
+        """As the file has it, so its shape may be stale or empty."""
+        self.stored(index)
+        return self._tensors[self._node.inputs[index]]
 
-    def is_integer_list(self, index: int) -> bool:
-        return self.has(index) and self._any(index).rank == 1 and self._any(index).dtype == INT32
+    def declared_output(self, index: int = 0) -> HostTensor:
+        require(index < self.output_count and self._node.outputs[index] >= 0, f"output {index} is missing")
+        return self._tensors[self._node.outputs[index]]
 
-    def _any(self, index: int) -> Tensor:
+    def output_type(self, types: Types, index: int = 0) -> DType:
+        dtype = self.declared_output(index).dtype
+        require(dtype in types, f"{dtype} outputs are not supported")
+        return dtype
+
+    def stored(self, index: int) -> Tensor:
+        """An input of any type, as it is."""
         tensor = self._inputs[index] if index < len(self._inputs) else None
         if tensor is None:
             raise Declined(f"input {index} is missing")
         return tensor
 
-    def input(self, index: int, rank: int | None = None) -> Tensor:
-        tensor = self._any(index)
-        require(tensor.dtype in self._operator.types, f"{tensor.dtype} inputs are not supported")
+    def typed(self, index: int, types: Types, rank: int | None = None) -> Tensor:
+        """An input whose type has nothing to do with that of the data."""
+        tensor = self.stored(index)
+        require(tensor.dtype in types, f"{tensor.dtype} inputs are not supported")
         require(rank in (None, tensor.rank), f"input {index} has rank {tensor.rank}, not {rank}")
-        require(tensor.size > 0, "empty tensors are not supported")
         return tensor
+
+    def input(self, index: int, rank: int | None = None) -> Tensor:
+        """A data input. They must all have one type."""
+        tensor = self.typed(index, self._operator.types, rank)
+        self._dtype = self._dtype or tensor.dtype
+        require(tensor.dtype == self._dtype, f"it mixes {self._dtype} and {tensor.dtype} inputs")
+        return ew.cast(tensor, FLOAT32) if tensor.dtype == FLOAT16 and not self._operator.raw else tensor
 
     def inputs(self) -> list[Tensor]:
         return [self.input(index) for index in range(max(len(self._inputs), 1))]
 
-    def integers(self, index: int, what: str, count: int | None = None) -> list[int]:
-        """An input that decides shapes, and so has to be known when the plan is made."""
-        tensor = self._any(index)
-        require(tensor.known, f"the {what} must be constant")
-        require(tensor.dtype.kind == "i", f"the {what} must be integers")
+    def indices(self, index: int, rank: int | None = None) -> Tensor:
+        """An input of integers, as int32. Those that are too large for it stay out of any range."""
+        tensor = self.typed(index, (*INTEGERS, t.INT16), rank)
+        return ew.cast(ew.clamp(tensor, *t.limits(INT32)) if tensor.dtype == INT64 else tensor, INT32)
+
+    def known(self, index: int, what: str, count: int | None = None) -> Array:
+        """An input that decides shapes, and so has to follow from constants and shapes alone."""
+        tensor = self.stored(index)
+        require(tensor.known, f"the {what} must be known before the model runs")
         require(count in (None, tensor.size), f"the {what} must have {count} values")
-        values: Array = tensor.evaluate()
-        return [int(value) for value in values.flat]
+        return tensor.evaluate().reshape(-1)
+
+    def integers(self, index: int, what: str, count: int | None = None) -> list[int]:
+        require(self.stored(index).dtype.kind == "i", f"the {what} must be integers")
+        return [int(value) for value in self.known(index, what, count)]
+
+    def extents(self, index: int, what: str, count: int | None = None) -> Shape:
+        values = self.integers(index, what, count)
+        require(min(values, default=0) >= 0, f"the {what} cannot be negative")
+        return tuple(values)
+
+    def axis(self, index: int, rank: int) -> int:
+        return normal_axis(self.integers(index, "axis", 1)[0], rank)
+
+    def zero(self) -> int:
+        """What stands for zero in the first input."""
+        quantization = self.declared_input(0).quantization
+        require(not quantization or len(set(quantization[1])) == 1, "it has several zero points")
+        return quantization[1][0] if quantization else 0
+
+    def fail_where(self, wrong: Tensor, cause: str) -> None:
+        """Fails any invoke in which `wrong` holds anywhere. What is computed meanwhile must be harmless."""
+        fault = heavy.reduce(wrong, range(wrong.rank), "max")
+        if fault.known:
+            require(not fault.evaluate(), cause)
+        else:
+            self.faults.append((fault, cause))
+
+    def update(self, index: int, value: Tensor) -> None:
+        """Gives a new value to an input that is a variable."""
+        require(self.declared_input(index).variable, f"input {index} is not a variable")
+        self.updates[self._node.inputs[index]] = views.reshape(value, self.stored(index).shape)
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -6,8 +6,8 @@ import math
 
 from litecl.errors import require
 from litecl.graph import views
-from litecl.graph.tensor import Tensor
-from litecl.host.operators.declaration import Node, normal_axis, operator
+from litecl.graph.tensor import INT32, Shape, Tensor
+from litecl.host.operators.declaration import Node, mover, normal_axis
 
 _EIGHT_VALUES = " ".join(f"value{i}" for i in range(8)) + " count"
 
@@ -18,21 +18,33 @@ def _listed(node: Node) -> list[int]:
     return values[:count]
 
 
-@operator("RESHAPE", _EIGHT_VALUES, notes="The shape must be constant")
+@mover("RESHAPE", _EIGHT_VALUES)
 def reshape(node: Node) -> Tensor:
     x = node.input(0)
-    if node.is_integer_list(1):
+    if node.has(1) and node.stored(1).rank == 1 and node.stored(1).dtype == INT32:
         shape = node.integers(1, "shape")
     else:
         shape = _listed(node)
         shape = [] if shape == [0] else shape  # how old converters wrote a scalar
-    require(
-        shape.count(-1) <= 1 and all(extent > 0 or extent == -1 for extent in shape), "the shape is invalid"
-    )
-    return views.reshape(x, [x.size // -math.prod(shape) if extent == -1 else extent for extent in shape])
+    require(shape.count(-1) <= 1 and min(shape, default=0) >= -1, "the shape is invalid")
+    if -1 in shape:
+        # With a zero on both sides, the CPU kernel divides what the other axes come to.
+        given = [extent for extent in x.shape if extent or 0 not in shape]
+        shape[shape.index(-1)] = math.prod(given) // math.prod(extent for extent in shape if extent > 0)
+    return views.reshape(x, shape)
 
 
-@operator("SQUEEZE", _EIGHT_VALUES)
+@mover("EXPAND_DIMS")
+def expand_dims(node: Node) -> Tensor:
+    x = node.input(0)
+    return _with_axis(x, node.axis(1, x.rank + 1))
+
+
+def _with_axis(x: Tensor, axis: int) -> Tensor:
+    return views.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@mover("SQUEEZE", _EIGHT_VALUES)
 def squeeze(node: Node) -> Tensor:
     x = node.input(0)
     named = {normal_axis(axis, x.rank) for axis in _listed(node)}
@@ -41,32 +53,102 @@ def squeeze(node: Node) -> Tensor:
     return views.reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in dropped])
 
 
-@operator("CONCATENATION", "axis activation")
+@mover("CONCATENATION", "axis activation")
 def concatenation(node: Node) -> Tensor:
     parts = node.inputs()
     require(node.options.activation == 0, "it has a fused activation")  # which the CPU kernel refuses too
     return views.concat(parts, normal_axis(node.options.axis, parts[0].rank))
 
 
-def _margins(node: Node, x: Tensor) -> views.Margins:
-    values = node.integers(1, "paddings", 2 * x.rank)
+@mover("PACK", "count axis")
+def pack(node: Node) -> Tensor:
+    parts = node.inputs()
+    require(len({x.shape for x in parts}) == 1, "the inputs differ in shape")
+    axis = normal_axis(node.options.axis, parts[0].rank + 1)
+    return views.concat([_with_axis(x, axis) for x in parts], axis)
+
+
+@mover("TRANSPOSE")
+def transpose(node: Node) -> Tensor:
+    x = node.input(0)
+    order = [normal_axis(axis, x.rank) for axis in node.integers(1, "permutation", x.rank)]
+    require(len(set(order)) == x.rank, "the permutation repeats an axis")
+    return views.transpose(x, order)
+
+
+@mover("BROADCAST_TO")
+def broadcast_to(node: Node) -> Tensor:
+    return views.broadcast(node.input(0), node.extents(1, "shape"))
+
+
+@mover("TILE")
+def tile(node: Node) -> Tensor:
+    x = node.input(0)
+    pairs = list(zip(node.extents(1, "multiples", x.rank), x.shape, strict=True))
+    steps = [step for axis in range(x.rank) for step in (None, (axis, 1))]
+    copies = views.affine(x, [extent for pair in pairs for extent in pair], steps)
+    return views.reshape(copies, [math.prod(pair) for pair in pairs])
+
+
+@mover("DILATE")
+def dilate(node: Node) -> Tensor:
+    x = node.input(0)
+    gaps = node.integers(1, "dilations", x.rank)
+    require(min(gaps, default=1) > 0, "a dilation is not positive")
+    return views.dilate(x, gaps, node.input(2))
+
+
+def _margins(node: Node, axes: int, index: int = 1) -> views.Margins:
+    values = node.extents(index, "paddings", 2 * axes)
     return tuple(zip(values[::2], values[1::2], strict=True))
 
 
-@operator("PAD", notes="The paddings must be constant")
-@operator("PADV2", notes="The paddings must be constant")
+@mover("PAD")
+@mover("PADV2")
 def pad(node: Node) -> Tensor:
     x = node.input(0)
-    return views.pad(x, _margins(node, x), node.input(2) if node.has(2) else 0)
+    return views.pad(x, _margins(node, x.rank), node.input(2) if node.has(2) else node.zero())
 
 
-@operator("MIRROR_PAD", "mode", notes="The paddings must be constant")
+@mover("MIRROR_PAD", "mode")
 def mirror_pad(node: Node) -> Tensor:
     x, symmetric = node.input(0), 2
-    return views.mirror(x, _margins(node, x), repeat_edge=node.options.mode == symmetric)
+    return views.mirror(x, _margins(node, x.rank), repeat_edge=node.options.mode == symmetric)
 
 
-@operator("DEPTH_TO_SPACE", "block")
-def depth_to_space(node: Node) -> Tensor:
+@mover("DEPTH_TO_SPACE", "block")
+@mover("SPACE_TO_DEPTH", "block")
+def between_depth_and_space(node: Node) -> Tensor:
     require(node.options.block > 0, "the block size is not positive")
-    return views.depth_to_space(node.input(0, rank=4), (node.options.block,) * 2)
+    move = views.depth_to_space if node.name == "DEPTH_TO_SPACE" else views.space_to_depth
+    return move(node.input(0, rank=4), (node.options.block,) * 2)
+
+
+def _block(node: Node, x: Tensor) -> tuple[Shape, views.Margins]:
+    """The block of a move between batch and space, and the paddings or crops."""
+    require(x.rank >= 3, "the input has no spatial axis")
+    block = node.extents(1, "block shape", x.rank - 2)
+    require(min(block) > 0, "the block size is not positive")
+    return block, _margins(node, len(block), 2)
+
+
+@mover("SPACE_TO_BATCH_ND")
+def space_to_batch(node: Node) -> Tensor:
+    x = node.input(0)
+    block, border = _block(node, x)
+    cells = views.space_to_depth(views.pad(x, ((0, 0), *border, (0, 0)), node.zero()), block)
+    (batch, *space, _), phases, channels = cells.shape, math.prod(block), x.shape[-1]
+    by_phase = views.move_axis(views.reshape(cells, (batch, *space, phases, channels)), x.rank - 1, 0)
+    return views.reshape(by_phase, (phases * batch, *space, channels))
+
+
+@mover("BATCH_TO_SPACE_ND")
+def batch_to_space(node: Node) -> Tensor:
+    x = node.input(0)
+    block, crops = _block(node, x)
+    (count, *space, channels), phases = x.shape, math.prod(block)
+    cells = views.move_axis(views.reshape(x, (phases, count // phases, *space, channels)), 0, x.rank - 1)
+    whole = views.depth_to_space(views.reshape(cells, (count // phases, *space, phases * channels)), block)
+    kept = {axis: range(before, whole.shape[axis] - after) for axis, (before, after) in enumerate(crops, 1)}
+    require(all(span.start <= span.stop for span in kept.values()), "it crops more than there is")
+    return views.strided(whole, kept)

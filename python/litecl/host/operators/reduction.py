@@ -1,64 +1,130 @@
-"""Pools, reductions and softmax."""
+"""Reductions, running sums, rankings and normalisations."""
 
 from __future__ import annotations
 
 import math
-
-import numpy as np
+from collections.abc import Collection
 
 from litecl.errors import require
 from litecl.graph import elementwise as ew
-from litecl.graph import heavy, views
-from litecl.graph.heavy import Window
-from litecl.graph.tensor import Tensor, constant
-from litecl.host.operators.arithmetic import activate
-from litecl.host.operators.declaration import Node, normal_axis, operator
-from litecl.host.operators.windows import checked_window, margins
-
-_POOL = "padding stride_w stride_h filter_w filter_h activation"
-_TAPS = (3, 4)  # the axes of a patch
-
-
-def _pool_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
-    o = node.options
-    window = checked_window((o.filter_h, o.filter_w), (o.stride_h, o.stride_w))
-    return window, margins(x.shape[1:3], window, o.padding)
+from litecl.graph import heavy, ordering, views
+from litecl.graph.heavy import Combiner
+from litecl.graph.tensor import BOOL, FLOAT32, INT16, INT32, INT64, Tensor
+from litecl.host.operators.declaration import (
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    SMALL_INTEGERS,
+    Node,
+    Types,
+    normal_axis,
+    operator,
+)
 
 
-@operator("MAX_POOL_2D", _POOL)
-def max_pool_2d(node: Node) -> Tensor:
-    x = node.input(0, rank=4)
-    window, border = _pool_window(node, x)
-    padded = views.pad(x, border, float(np.finfo(np.float32).min))
-    return activate(node, heavy.reduce(window.patches(padded), _TAPS, "max"))
+def _keeping(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:
+    """A reduction that leaves its axes, with an extent of 1."""
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    return views.reshape(heavy.reduce(x, axes, combiner), shape)
 
 
-@operator("AVERAGE_POOL_2D", _POOL)
-def average_pool_2d(node: Node) -> Tensor:
-    x = node.input(0, rank=4)
-    window, border = _pool_window(node, x)
-    sums = heavy.reduce(window.patches(views.pad(x, border)), _TAPS, "sum")
-    inside = []  # the padding does not count
-    for axis in (1, 2):
-        starts = np.arange(sums.shape[axis]) * window.stride[axis - 1] - border[axis][0]
-        inside.append(np.minimum(starts + window.size[axis - 1], x.shape[axis]) - np.maximum(starts, 0))
-    scales = 1 / np.outer(*inside)[..., None]
-    uniform = np.ptp(scales) == 0
-    return activate(node, ew.multiply(sums, constant(scales.flat[0] if uniform else scales, x.dtype)))
+def _reduced(node: Node, x: Tensor, combiner: Combiner) -> tuple[Tensor, int]:
+    """The result, and how many elements went into each of its own."""
+    axes = {normal_axis(axis, x.rank) for axis in node.integers(1, "axes") if x.rank}
+    reduce = _keeping if node.options.keep_dims else heavy.reduce
+    return reduce(x, axes, combiner), math.prod(x.shape[axis] for axis in axes)
 
 
-@operator("MEAN", "keep_dims:?", notes="The axes must be constant")
+def _reduction(name: str, combiner: Combiner, types: Types) -> None:
+    operator(name, "keep_dims:?", types=types)(lambda node: _reduced(node, node.input(0), combiner)[0])
+
+
+_reduction("SUM", "sum", NUMBERS)
+_reduction("REDUCE_PROD", "product", NUMBERS)
+_reduction("REDUCE_MAX", "max", (*NUMBERS, *SMALL_INTEGERS))
+_reduction("REDUCE_MIN", "min", (*NUMBERS, *SMALL_INTEGERS))
+_reduction("REDUCE_ANY", "max", (BOOL,))
+_reduction("REDUCE_ALL", "min", (BOOL,))
+
+
+@operator("MEAN", "keep_dims:?", types=NUMBERS)
 def mean(node: Node) -> Tensor:
     x = node.input(0)
-    axes = {normal_axis(axis, x.rank) for axis in node.integers(1, "axes")}
-    result = ew.multiply(heavy.reduce(x, axes, "sum"), 1 / math.prod(x.shape[axis] for axis in axes))
-    if not node.options.keep_dims:
-        return result
-    return views.reshape(result, [1 if axis in axes else extent for axis, extent in enumerate(x.shape)])
+    if x.dtype.kind == "f":
+        total, count = _reduced(node, x, "sum")
+        return ew.multiply(total, 1 / max(count, 1))
+    total, count = _reduced(node, ew.cast(x, INT64), "sum")
+    return ew.cast(ew.quotient(total, max(count, 1)), x.dtype)
 
 
-@operator("SOFTMAX", "beta:f")
-def softmax(node: Node) -> Tensor:
+_RANKED = (*FLOATS, INT32, *SMALL_INTEGERS)
+
+
+def _comparable(x: Tensor) -> Tensor:
+    return ew.cast(x, FLOAT32) if x.dtype.kind == "f" else x
+
+
+@operator("ARG_MAX", types=(*_RANKED, BOOL), raw=True)
+@operator("ARG_MIN", types=(*_RANKED, BOOL), raw=True)
+def arg_extreme(node: Node) -> Tensor:
+    x = _comparable(node.input(0))
+    axis = node.axis(1, x.rank)
+    require(x.shape[axis], "the axis is empty")
+    return ew.cast(ordering.arg_extreme(x, axis, node.name == "ARG_MAX"), node.output_type(INTEGERS))
+
+
+def _rows(node: Node) -> Tensor:
     x = node.input(0)
     require(x.rank > 0, "the input is a scalar")
-    return heavy.softmax(x, node.options.beta)
+    return x
+
+
+@operator("TOPK_V2", types=(*_RANKED, INT64), raw=True)
+def top_k(node: Node) -> list[Tensor]:
+    x, [count] = _rows(node), node.extents(1, "count", 1)
+    require(count <= x.shape[-1], "it asks for more values than there are")
+    shape, dtype = (*x.shape[:-1], count), node.output_type((INT32, INT16), 1)
+    if not math.prod(shape):
+        return [views.full(shape, 0, x.dtype), views.full(shape, 0, dtype)]
+    rows = views.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+    places = ordering.top_positions(_comparable(rows), count)
+    return [views.reshape(y, shape) for y in (ordering.gather(rows, places, 1, 1), ew.cast(places, dtype))]
+
+
+@operator("CUMSUM", "exclusive:? reverse:?", types=NUMBERS)
+def cumulative_sum(node: Node) -> Tensor:
+    x = node.input(0)
+    axis = node.axis(1, x.rank)
+    turned = [axis] if node.options.reverse else []
+    return views.reverse(
+        ordering.cumulative_sum(views.reverse(x, turned), axis, node.options.exclusive), turned
+    )
+
+
+@operator("SOFTMAX", "beta:f", types=FLOATS)
+def softmax(node: Node) -> Tensor:
+    return heavy.softmax(_rows(node), node.options.beta)
+
+
+@operator("LOG_SOFTMAX")
+def log_softmax(node: Node) -> Tensor:
+    x = _rows(node)
+    x = ew.subtract(x, _keeping(x, [x.rank - 1], "max"))
+    return ew.subtract(x, ew.log(_keeping(ew.exp(x), [x.rank - 1], "sum")))
+
+
+@operator("L2_NORMALIZATION", "activation")
+def l2_normalization(node: Node) -> Tensor:
+    x = _rows(node)
+    require(node.options.activation == 0, "it has a fused activation")  # which the CPU kernel refuses too
+    return ew.divide(x, ew.at_least(ew.sqrt(_keeping(ew.square(x), [x.rank - 1], "sum")), 1e-6))
+
+
+@operator("LOCAL_RESPONSE_NORMALIZATION", "radius bias:f alpha:f beta:f")
+def local_response_normalization(node: Node) -> Tensor:
+    x, o = node.input(0, rank=4), node.options
+    radius = min(o.radius, x.shape[3])
+    squares = views.pad(ew.square(x), ((0, 0),) * 3 + ((radius, radius),))
+    windows = views.affine(squares, (*x.shape, 2 * radius + 1), [(axis, 1) for axis in (0, 1, 2, 3, 3)])
+    energy = ew.add(ew.multiply(heavy.reduce(windows, [4], "sum"), o.alpha), o.bias)
+    return ew.multiply(x, ew.power(energy, -o.beta))

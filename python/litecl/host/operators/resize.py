@@ -6,9 +6,9 @@ import numpy as np
 
 from litecl.errors import require
 from litecl.graph import elementwise as ew
-from litecl.graph import views
-from litecl.graph.tensor import Array, Tensor, constant
-from litecl.host.operators.declaration import Node, operator
+from litecl.graph import ordering, views
+from litecl.graph.tensor import INT32, Array, Tensor, constant
+from litecl.host.operators.declaration import Node, mover, operator
 
 _OPTIONS = "align_corners:? half_pixel_centers:?"
 _HALF = np.float32(0.5)
@@ -17,14 +17,14 @@ _HALF = np.float32(0.5)
 def _centres(node: Node, x: Tensor, axis: int) -> Array:
     """Each output position along `axis`, in input positions."""
     size = node.integers(1, "size", 2)[axis - 1]
-    require(size > 0, "the size is not positive")
+    require(size > 0 and x.shape[axis], "the size is not positive")
     inset = int(node.options.align_corners and size > 1)
     scale = np.float32(x.shape[axis] - inset) / np.float32(size - inset)
     positions = np.arange(size, dtype=np.float32)
     return (positions + _HALF if node.options.half_pixel_centers else positions) * scale
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR", _OPTIONS, notes="The size must be constant")
+@mover("RESIZE_NEAREST_NEIGHBOR", _OPTIONS)
 def resize_nearest(node: Node) -> Tensor:
     x = node.input(0, rank=4)
     for axis in (1, 2):
@@ -34,7 +34,7 @@ def resize_nearest(node: Node) -> Tensor:
     return x
 
 
-@operator("RESIZE_BILINEAR", _OPTIONS, notes="The size must be constant")
+@operator("RESIZE_BILINEAR", _OPTIONS)
 def resize_bilinear(node: Node) -> Tensor:
     x, options = node.input(0, rank=4), node.options
     require(not (options.align_corners and options.half_pixel_centers), "both of its modes are set")
@@ -47,3 +47,25 @@ def resize_bilinear(node: Node) -> Tensor:
             fractions = constant((centres - low).reshape((-1,) + (1,) * (3 - axis)), np.float32)
             x = ew.lerp(views.take(x, axis, low), views.take(x, axis, high), fractions)
     return x
+
+
+@operator("Resampler", notes="Bilinear samples at (x, y) points, with zeros outside the image")
+def resampler(node: Node) -> Tensor:
+    image, points = node.input(0, rank=4), node.input(1)
+    batch, height, width, channels = image.shape
+    require(points.rank > 1 and points.shape[:1] + points.shape[-1:] == (batch, 2), "the points do not fit")
+    # Beyond the image all samples fall in a border of zeros, which is two pixels wide.
+    padded = views.pad(image, ((0, 0), (2, 2), (2, 2), (0, 0)))
+    pixels = views.reshape(padded, (batch, (height + 4) * (width + 4), channels))
+    corners, weights = [], []
+    for place, extent in zip(views.unstack(points, points.rank - 1), (width, height), strict=True):
+        place = ew.select(ew.greater(place, -1), ew.at_most(place, extent), -2)
+        corners.append(ew.add(ew.cast(ew.floor(place), INT32), 2))
+        weights.append(views.reshape(ew.subtract(place, ew.floor(place)), (*place.shape, 1)))
+    first = ew.add(corners[0], ew.multiply(corners[1], width + 4))
+
+    def row(offset: int) -> Tensor:
+        left, right = (ordering.gather(pixels, ew.add(first, offset + step), 1, 1) for step in (0, 1))
+        return ew.lerp(left, right, weights[0])
+
+    return ew.lerp(row(0), row(width + 4), weights[1])

@@ -1,0 +1,169 @@
+"""Operators that read or write where other tensors say. No index reaches memory before it is clamped."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from litecl.errors import require
+from litecl.graph import elementwise as ew
+from litecl.graph import ordering, views
+from litecl.graph.heavy import Combiner
+from litecl.graph.tensor import BOOL, FLOAT32, INT32, Shape, Tensor, constant
+from litecl.host.operators.declaration import INTEGERS, SMALL_INTEGERS, Node, mover, normal_axis, operator
+
+_OUT_OF_RANGE = "an index is out of range"
+
+
+def _checked_gather(node: Node, x: Tensor, indices: Tensor, axis: int = 0, batch_axes: int = 0) -> Tensor:
+    node.fail_where(ew.outside(indices, x.shape[axis]), _OUT_OF_RANGE)
+    return ordering.gather(x, indices, axis, batch_axes)
+
+
+@mover("GATHER", "axis batch_axes")
+def gather(node: Node) -> Tensor:
+    x, indices, batch_axes = node.input(0), node.indices(1), node.options.batch_axes
+    axis = normal_axis(node.options.axis, x.rank)
+    batch_axes += indices.rank * (batch_axes < 0)
+    fits = 0 <= batch_axes <= axis and indices.shape[:batch_axes] == x.shape[:batch_axes]
+    require(fits, "the batch axes do not match")
+    return _checked_gather(node, x, indices, axis, batch_axes)
+
+
+@mover("EMBEDDING_LOOKUP")
+def embedding_lookup(node: Node) -> Tensor:
+    table = node.input(1)
+    require(table.rank >= 2, "the table is not a matrix")
+    return _checked_gather(node, table, node.indices(0, rank=1))
+
+
+def _offsets(node: Node, points: Tensor, shape: Shape) -> tuple[Tensor, int, Shape]:
+    """Points in the first axes of `shape` as offsets; how many places those axes have; the other axes.
+
+    As on the CPU, a coordinate may run over into the next row as long as the offset is in range.
+    """
+    require(points.rank and 0 < points.shape[-1] <= len(shape), "the indices do not match the tensor's rank")
+    depth = points.shape[-1]
+    count = math.prod(shape[:depth])
+    require(count * (depth + 1) < 2**31, "a tensor is too large for 32-bit indices")
+    terms, negative = [], []
+    for axis, coordinate in enumerate(views.unstack(points, points.rank - 1)):
+        stride = math.prod(shape[axis + 1 : depth])
+        terms.append(ew.multiply(ew.clamp(coordinate, 0, math.prod(shape[: axis + 1])), stride))
+        negative.append(ew.less(coordinate, 0))
+    offsets = functools.reduce(ew.add, terms)
+    node.fail_where(
+        functools.reduce(ew.bitwise_or, negative, ew.greater_equal(offsets, count)), _OUT_OF_RANGE
+    )
+    return offsets, count, shape[depth:]
+
+
+@mover("GATHER_ND")
+def gather_nd(node: Node) -> Tensor:
+    x = node.input(0)
+    offsets, count, rest = _offsets(node, node.indices(1), x.shape)
+    return ordering.gather(views.reshape(x, (count, *rest)), offsets, 0)
+
+
+def _scattered(x: Tensor, targets: Tensor, slots: int, combiner: Combiner) -> Tensor:
+    """[slots, ...] from a tensor whose first axes are those of `targets`."""
+    require(x.shape[: targets.rank] == targets.shape, "the indices do not match the values")
+    rest = x.shape[targets.rank :]
+    rows = views.reshape(x, (targets.size, math.prod(rest)))
+    return views.reshape(ordering.scatter(rows, targets, slots, combiner), (slots, *rest))
+
+
+@operator(
+    "SCATTER_ND",
+    types=(FLOAT32, *INTEGERS, BOOL, *SMALL_INTEGERS[:2]),
+    notes="Repeated indices add up in order",
+)
+def scatter_nd(node: Node) -> Tensor:
+    updates, shape = node.input(1), node.extents(2, "shape")
+    offsets, count, rest = _offsets(node, node.indices(0), shape)
+    require(updates.shape[offsets.rank :] == rest, "the updates do not match the shape")
+    return views.reshape(
+        _scattered(updates, offsets, count, "max" if updates.dtype == BOOL else "sum"), shape
+    )
+
+
+@mover("SPARSE_TO_DENSE")
+def sparse_to_dense(node: Node) -> Tensor:
+    points, shape, values = node.indices(0), node.extents(1, "shape"), node.input(2)
+    points = points if points.rank == 2 else views.reshape(points, (points.size, 1))
+    offsets, count, rest = _offsets(node, points, shape)
+    require(not rest, "the indices do not match the tensor's rank")
+    last = _scattered(views.positions(offsets.shape, 0), offsets, count, "max")
+    found = ordering.gather(views.broadcast(values, offsets.shape), last, 0)
+    return views.reshape(ew.select(ew.less(last, 0), views.reshape(node.input(3), ()), found), shape)
+
+
+@operator("SEGMENT_SUM", types=(FLOAT32, INT32), notes="The segment numbers decide its shape")
+def segment_sum(node: Node) -> Tensor:
+    numbers = node.extents(1, "segment numbers")
+    require(set(np.diff([0, *numbers])) <= {0, 1} and not any(numbers[:1]), "the segments are out of order")
+    return _scattered(node.input(0), node.indices(1, rank=1), max(numbers, default=-1) + 1, "sum")
+
+
+def _unsorted_segments(name: str, combiner: Combiner) -> None:
+    @operator(f"UNSORTED_SEGMENT_{name}", types=(FLOAT32, INT32))
+    def build(node: Node) -> Tensor:
+        numbers, [count] = node.indices(1), node.extents(2, "number of segments", 1)
+        node.fail_where(ew.greater_equal(numbers, count), _OUT_OF_RANGE)  # negative ones are dropped
+        return _scattered(node.input(0), numbers, count, combiner)
+
+
+_unsorted_segments("SUM", "sum")
+_unsorted_segments("PROD", "product")
+_unsorted_segments("MAX", "max")
+_unsorted_segments("MIN", "min")
+
+
+@mover("ONE_HOT", "axis")
+def one_hot(node: Node) -> Tensor:
+    indices, [depth] = node.indices(0), node.extents(1, "depth", 1)
+    axis = normal_axis(node.options.axis, indices.rank + 1)
+    before, after = indices.shape[:axis], indices.shape[axis:]
+    hot = ew.equal(views.reshape(indices, (*before, 1, *after)), views.positions((depth, *after), 0))
+    return ew.select(hot, views.reshape(node.input(2), ()), views.reshape(node.input(3), ()))
+
+
+@mover("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(node: Node) -> Tensor:
+    x = node.input(0)
+    update, starts = node.input(1, rank=x.rank), views.reshape(node.indices(2), (x.rank,))
+    if not update.size:
+        return x
+    beyond = constant(False)
+    for axis, start in enumerate(views.unstack(starts, 0)):
+        extent, size = x.shape[axis], update.shape[axis]
+        require(size <= extent, "the update is larger than the tensor")
+        if size < extent:
+            sources = ew.subtract(views.positions(x.shape, axis), ew.clamp(start, 0, extent - size))
+            beyond = ew.bitwise_or(beyond, ew.outside(sources, size))
+            update = ordering.gather(update, views.reshape(sources, (extent,)), axis)
+    return ew.select(beyond, x, update)
+
+
+def _with_diagonal(x: Tensor, diagonal: Tensor) -> Tensor:
+    *batch, rows, columns = x.shape
+    require(diagonal.shape == (*batch, min(rows, columns)), "the diagonal does not match the matrices")
+    column = views.pad(diagonal, (*((0, 0) for _ in batch), (0, rows - min(rows, columns))))
+    on_it = ew.equal(views.positions((rows, columns), 0), views.positions((columns,), 0))
+    return ew.select(on_it, views.reshape(column, (*batch, rows, 1)), x)
+
+
+@mover("MATRIX_DIAG")
+def matrix_diag(node: Node) -> Tensor:
+    diagonal = node.input(0)
+    require(diagonal.rank > 0, "the input is a scalar")
+    return _with_diagonal(views.full((*diagonal.shape, diagonal.shape[-1]), 0, diagonal.dtype), diagonal)
+
+
+@mover("MATRIX_SET_DIAG")
+def matrix_set_diag(node: Node) -> Tensor:
+    x = node.input(0)
+    require(x.rank >= 2, "the input is not a matrix")
+    return _with_diagonal(x, node.input(1))

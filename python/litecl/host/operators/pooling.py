@@ -1,0 +1,88 @@
+"""Pools."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from litecl.errors import require
+from litecl.graph import elementwise as ew
+from litecl.graph import heavy, ordering, views
+from litecl.graph.heavy import Window
+from litecl.graph.tensor import FLOAT32, INT32, Tensor, constant
+from litecl.host.operators.arithmetic import activate
+from litecl.host.operators.declaration import Node, operator
+from litecl.host.operators.windows import checked_window, margins
+
+_POOL = "padding stride_w stride_h filter_w filter_h activation"
+_TAPS = (3, 4)  # the axes of a patch
+
+
+def _pool_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
+    o = node.options
+    window = checked_window((o.filter_h, o.filter_w), (o.stride_h, o.stride_w))
+    return window, margins(x.shape[1:3], window, o.padding)
+
+
+@operator("MAX_POOL_2D", _POOL)
+def max_pool_2d(node: Node) -> Tensor:
+    x = node.input(0, rank=4)
+    window, border = _pool_window(node, x)
+    padded = views.pad(x, border, float(np.finfo(np.float32).min))
+    return activate(node, heavy.reduce(window.patches(padded), _TAPS, "max"))
+
+
+def _averages(node: Node, x: Tensor) -> Tensor:
+    window, border = _pool_window(node, x)
+    sums = heavy.reduce(window.patches(views.pad(x, border)), _TAPS, "sum")
+    inside = []  # the padding does not count
+    for axis in (1, 2):
+        starts = np.arange(sums.shape[axis]) * window.stride[axis - 1] - border[axis][0]
+        inside.append(np.minimum(starts + window.size[axis - 1], x.shape[axis]) - np.maximum(starts, 0))
+    scales = 1 / np.outer(*inside)[..., None]
+    uniform = np.ptp(scales) == 0
+    return ew.multiply(sums, constant(scales.flat[0] if uniform else scales, x.dtype))
+
+
+@operator("AVERAGE_POOL_2D", _POOL)
+def average_pool_2d(node: Node) -> Tensor:
+    return activate(node, _averages(node, node.input(0, rank=4)))
+
+
+@operator("L2_POOL_2D", _POOL)
+def l2_pool_2d(node: Node) -> Tensor:
+    return activate(node, ew.sqrt(_averages(node, ew.square(node.input(0, rank=4)))))
+
+
+_PAIR = "MediaPipe's. Indices are XNNPACK's: int32 bits that count down each column of a window in turn"
+
+
+def _tiling_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
+    window, border = _pool_window(node, x)
+    require(window.size == window.stride, "its stride is not its filter's size")
+    require(node.options.activation == 0, "it has a fused activation")
+    return window, border
+
+
+@operator("MaxPoolingWithArgmax2D", _POOL, notes=_PAIR)
+def max_pool_with_indices(node: Node) -> list[Tensor]:
+    x = node.input(0, rank=4)
+    window, border = _tiling_window(node, x)
+    for axis in (1, 2):  # XNNPACK repeats the edges, so an index may point into the padding
+        (before, after), extent = border[axis], x.shape[axis]
+        x = views.take(x, axis, np.arange(-before, extent + after).clip(0, extent - 1))
+    patches = views.move_axis(window.patches(x), 4, 3)
+    taps = views.reshape(patches, (*patches.shape[:3], window.size[0] * window.size[1], x.shape[3]))
+    indices = ordering.arg_extreme(taps, 3, largest=True)
+    return [heavy.reduce(taps, [3], "max"), ew.bitcast(indices, node.output_type((FLOAT32, INT32), 1))]
+
+
+@operator("MaxUnpooling2D", _POOL, notes=_PAIR)
+def max_unpool(node: Node) -> Tensor:
+    x, indices = node.input(0, rank=4), ew.bitcast(node.typed(1, (FLOAT32, INT32)), INT32)
+    require(indices.shape == x.shape, "the indices do not match the input")
+    (rows, columns), cells = _tiling_window(node, x)[0].size, (*x.shape[:3], 1, x.shape[3])
+    node.fail_where(ew.outside(indices, rows * columns), "an index is out of range")
+    taps = constant(np.arange(rows * columns).reshape(columns, rows).T.reshape(-1, 1), INT32)
+    spread = ew.select(ew.equal(views.reshape(indices, cells), taps), views.reshape(x, cells), 0)
+    depth = rows * columns * x.shape[3]
+    return views.depth_to_space(views.reshape(spread, (*x.shape[:3], depth)), (rows, columns))

@@ -1,0 +1,43 @@
+"""A host's tensor, as the model file describes it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from litecl.errors import Declined, require
+from litecl.graph.tensor import DType, Shape, Tensor, constant
+from litecl.host import codes
+from litecl.host.sparse import Sparsity, densify
+
+Quantization = tuple[list[float], list[int], int]  # scales, zero points, and the axis along which they lie
+
+
+@dataclass(frozen=True)
+class HostTensor:
+    name: str
+    type: str
+    shape: Shape  # as the file declares it, which may be stale
+    variable: bool
+    quantization: Quantization | None
+    sparsity: Sparsity | None = field(repr=False)
+    data: memoryview | None = field(repr=False)  # a constant's bytes, valid while the interpreter lives
+
+    @property
+    def dtype(self) -> DType:
+        if self.type not in codes.DTYPES:
+            raise Declined(f"{self.type} tensors are not supported")
+        return codes.DTYPES[self.type]
+
+    @cached_property
+    def constant(self) -> Tensor | None:
+        if self.data is None:
+            return None
+        values = np.frombuffer(self.data, self.dtype, len(self.data) // self.dtype.itemsize)
+        if self.sparsity:
+            return constant(densify(values, self.shape, self.sparsity))
+        require(values.size >= math.prod(self.shape), "a constant holds fewer values than its shape")
+        return constant(values[: math.prod(self.shape)].reshape(self.shape))

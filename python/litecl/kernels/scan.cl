@@ -1,0 +1,11 @@
+{# Each thread walks along one column of vectors. #}
+const int index = tile * THREADS + tid;
+if (index < ROWS * VECTORS) {
+  const int row = udiv(index, VECTORS), column = umod(index, VECTORS) * WIDTH;
+  acc_t total = (acc_t)(0);
+  for (int i = 0; i < EXTENT; ++i) {
+    const acc_t next = total + input(row, i, column);
+    store(EXCLUSIVE ? total : next, row, i, column);
+    total = next;
+  }
+}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from litecl.host.operators import OPERATORS
+from litecl.host.operators.quantised.forms import FORMS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 
@@ -14,8 +15,8 @@ _TEMPLATE = """\
 litecl runs these {count} operators. Types are those of the data inputs; shapes, axes and paddings are
 integers. `litecl explain MODEL` shows what becomes of each node of a model.
 
-| Operator | Types | Notes |
-|---|---|---|
+| Operator | Types | Quantised | Notes |
+|---|---|---|---|
 {rows}
 
 ## Other operators
@@ -40,11 +41,18 @@ then cached.
 """
 
 
+def _names(types) -> str:
+    return ", ".join(dtype.name for dtype in types)
+
+
 def render() -> str:
     rows = []
     for operator in sorted(OPERATORS.values(), key=lambda operator: (operator.custom, operator.name)):
         name = f"`{operator.name}`" + (" (custom)" if operator.custom else "")
-        cells = (name, ", ".join(dtype.name for dtype in operator.types), operator.notes)
+        form = FORMS.get(operator.name)
+        quantised = _names(form.types) if form else "as stored" * operator.raw
+        notes = ". ".join(filter(None, (operator.notes, form and form.notes)))
+        cells = (name, _names(operator.types), quantised, notes)
         rows.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     return _TEMPLATE.format(count=len(rows), rows="\n".join(rows))
 

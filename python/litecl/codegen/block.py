@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 _NAME = re.compile(r"\b[iv]\d+\b")
+# A fused multiply-add rounds otherwise than the CPU's two operations, which can flip a quantised result.
+_NO_CONTRACTION = "  #pragma OPENCL FP_CONTRACT OFF"
 
 
 class Block:
@@ -50,7 +52,7 @@ class Block:
             if defines is None or defines in used:
                 kept.append(text)
                 used.update(_NAME.findall(text))
-        return "\n".join([f"INLINE {signature} {{", *reversed(kept), "}"])
+        return "\n".join([f"INLINE {signature} {{", _NO_CONTRACTION, *reversed(kept), "}"])
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1

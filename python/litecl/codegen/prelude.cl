@@ -18,3 +18,19 @@ INLINE int integer_power(uint base, const int exponent) {
   for (int rest = exponent; rest > 0; rest >>= 1, base *= base) result *= rest & 1 ? base : 1;
   return (int)result;
 }
+
+// OpenCL lets these two be three places off, which can flip an integer that is made from the result.
+// A fused multiply-add gives an exact remainder, and that shows the correctly rounded value.
+INLINE float exact_divide(const float a, const float b) {
+  const float rough = a / b, near = rough + fma(-rough, b, a) / b, rest = fma(-near, b, a);
+  if (!(fabs(rough) > 0x1p-100f && fabs(a) > 0x1p-100f && isfinite(near))) return rough;
+  const float other = as_float(as_int(near) + ((rest < 0.0f) == (a < 0.0f) ? 1 : -1));
+  return fabs(fma(-other, b, a)) < fabs(rest) ? other : near;
+}
+
+INLINE float exact_sqrt(const float x) {
+  const float rough = sqrt(x), near = rough + fma(-rough, rough, x) / (rough + rough);
+  if (!(x > 0x1p-100f && isfinite(near))) return rough;
+  const float below = as_float(as_int(near) - 1), above = as_float(as_int(near) + 1);
+  return fma(-near, above, x) > 0.0f ? above : fma(-near, below, x) <= 0.0f ? below : near;
+}

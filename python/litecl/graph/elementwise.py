@@ -43,9 +43,9 @@ def predicate(name: str, condition: str, numpy: Callable[..., Any]) -> Map:
 add = Map("add", "{0} + {1}", np.add)
 subtract = Map("subtract", "{0} - {1}", np.subtract)
 multiply = Map("multiply", "{0} * {1}", np.multiply)
-divide = Map("divide", "{0} / {1}", np.divide)  # of floats
+divide = Map("divide", "exact_divide({0}, {1})", np.divide, scalar=True)  # of floats
 square = Map("square", "{0} * {0}", np.square)
-sqrt = Map("sqrt", "sqrt({0})", np.sqrt)
+sqrt = Map("sqrt", "exact_sqrt({0})", np.sqrt, scalar=True)
 power = Map("power", "pow({0}, {1})", np.power)
 floor = Map("floor", "floor({0})", np.floor)
 log = Map("log", "log({0})", np.log)

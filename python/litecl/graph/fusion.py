@@ -70,7 +70,7 @@ def _oversized(order: Sequence[Tensor]) -> set[Tensor]:
     depth: dict[Tensor, int] = {}
 
     def count(operand: Tensor) -> int:
-        return loads.get(operand, 0 if operand.known and operand.size == 1 else 1)
+        return loads.get(operand, 0 if operand.known and _is_uniform(operand) else 1)
 
     for tensor in order:
         if isinstance(tensor.op, Heavy) or tensor.known:
@@ -94,7 +94,7 @@ def _epilogue(
     taken: set[Tensor],
 ) -> list[Tensor]:
     """`anchor` and the longest element-wise run after it of which only the end is needed elsewhere."""
-    chain, length = [anchor], 1
+    chain, ends = [anchor], [1]
     waiting = [(place[user], user) for user in users[anchor]]
     heapq.heapify(waiting)
     while waiting and chain[-1] not in stored:
@@ -103,11 +103,14 @@ def _epilogue(
             break
         chain.append(tensor)
         if not waiting:
-            length = len(chain)
+            ends.append(len(chain))
         for user in users[tensor]:
             if (place[user], user) not in waiting:
                 heapq.heappush(waiting, (place[user], user))
-    return chain[:length]
+    if chain[ends[-1] - 1].dtype.kind != "f" and chain[ends[-1] - 1] not in stored:
+        # Integers that were widened again for some later work are stored from where they were narrow.
+        return chain[: min(reversed(ends), key=lambda end: chain[end - 1].dtype.itemsize)]
+    return chain[: ends[-1]]
 
 
 def _reads(user: Tensor, operand: Tensor, evaluations: int) -> int:

@@ -11,6 +11,7 @@ from litecl.graph import elementwise as ew
 from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Shape, Tensor, constant, placeholder, topological
 from litecl.host.model import Subgraph
 from litecl.host.operators.declaration import HostNode, Node, Operator
+from litecl.host.operators.quantised.forms import in_quantised_form
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index with 32 bits, and may count a tile past the end
 
@@ -40,7 +41,11 @@ class Importer:
         if node.operator is None:
             raise Declined("this operator is not supported")
         require(min(node.outputs, default=-1) >= 0, "an output is missing")
-        self._check_quantization(node, node.operator)
+        if form := in_quantised_form(node, self._subgraph.tensors):
+            node = form
+        else:
+            self._check_quantization(node, node.operator)
+        assert node.operator
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
         view = Node(node, inputs, self._subgraph.tensors)
         result = node.operator.build(view)

@@ -1,0 +1,75 @@
+"""Multiplying integers by real numbers, rounded exactly as TFLite's reference kernels round."""
+
+from __future__ import annotations
+
+import numpy as np
+import numpy.typing as npt
+
+from litecl.errors import require
+from litecl.graph import elementwise as ew
+from litecl.graph.elementwise import Map
+from litecl.graph.tensor import INT32, INT64, Array, Tensor, constant
+
+
+def round_half_away(x: npt.ArrayLike) -> Array:
+    """C's `round`."""
+    wide = np.asarray(x, np.float64)
+    whole = np.trunc(wide)
+    return np.asarray(whole + np.trunc(2 * (wide - whole)))
+
+
+def split_multiplier(real: npt.ArrayLike) -> tuple[Array, Array]:
+    """Significands with 31 fractional bits, and exponents of two. A tiny number becomes zero."""
+    fractions, exponents = np.frexp(np.asarray(real, np.float64))
+    significands = round_half_away(fractions * 2.0**31).astype(np.int64)
+    carried = significands == 2**31
+    significands, exponents = significands >> carried, exponents + carried
+    tiny = exponents < -31
+    return np.where(tiny, 0, significands), np.where(tiny, 0, exponents)
+
+
+def _rounding_shift(x: Array, count: Array) -> Array:
+    wide, half = x.astype(np.int64), (np.int64(1) << count) >> 1
+    return np.asarray(np.sign(wide) * ((np.abs(wide) + half) >> count))
+
+
+shift_left = Map("shift_left", "{0} << {1}", np.left_shift)
+shift_right = Map("shift_right", "{0} >> {1}", np.right_shift)
+# Of int32: a * b / 2^31, to the nearest and upwards from a tie. They must not both be the lowest value.
+high_product = Map(
+    "high_product",
+    "(mul_hi({0}, {1}) << 1) + as_{T}(((as_u{T}({0}) * as_u{T}({1}) >> 30) + 1u) >> 1)",
+    lambda a, b: (a.astype(np.int64) * b + 2**30) >> 31,
+)
+# Of int32: x / 2^count, to the nearest and away from zero from a tie.
+rounding_shift = Map(
+    "rounding_shift",
+    "({0} >> {1}) - (((~(({T})(-1) << {1}) >> 1) - ({0} >> 31) - ({0} & ~(({T})(-1) << {1}))) >> 31)",
+    _rounding_shift,
+)
+
+
+def _table(values: Array, like: Tensor) -> Tensor:
+    """A scalar where all are equal, so that it is a literal in the code."""
+    return constant(values.flat[0] if np.ptp(values) == 0 else values, like.dtype)
+
+
+def rescale(x: Tensor, real: npt.ArrayLike) -> Tensor:
+    """`x` times `real`, as int32. An array of `real` broadcasts against `x`."""
+    return rescale_by(x, *split_multiplier(real))
+
+
+def rescale_by(x: Tensor, significands: npt.ArrayLike, exponents: npt.ArrayLike) -> Tensor:
+    """An int32 is rounded twice, after the product and after the shift. An int64 is rounded once, but
+    takes only 16 bits of the significand."""
+    significands, exponents = np.asarray(significands), np.asarray(exponents)
+    if x.dtype == INT64:
+        require(exponents.max() < 8, "its scales differ too much")
+        short = np.minimum((significands + 2**15) >> 16, 2**15 - 1)
+        product = ew.add(ew.multiply(x, _table(short, x)), _table(np.int64(1) << (14 - exponents), x))
+        return ew.cast(shift_right(product, _table(15 - exponents, x)), INT32)
+    require(exponents.max() < 31, "its scales differ too much")
+    if exponents.max() > 0:
+        x = shift_left(x, _table(np.maximum(exponents, 0), x))
+    x = high_product(x, _table(significands, x))
+    return rounding_shift(x, _table(np.maximum(-exponents, 0), x)) if exponents.min() < 0 else x

@@ -1,0 +1,60 @@
+"""Integers that stand for real numbers, and weights that stay small until a kernel has loaded them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from litecl.graph import elementwise as ew
+from litecl.graph import views
+from litecl.graph.elementwise import Map
+from litecl.graph.tensor import FLOAT32, Array, Tensor, constant
+
+_dequantise = Map(
+    "dequantise",
+    "convert_{T}(convert_int{N}({0}) - {2}) * {1}",
+    lambda q, scale, zero: (q.astype(np.int32) - zero).astype(np.float32) * scale,
+    FLOAT32,
+)
+
+
+def dequantise(q: Tensor, scales: Array, zeros: Array, axis: int) -> Tensor:
+    """There is one scale and one zero point, or one for each position along `axis`."""
+
+    def table(values: Array, dtype: type) -> Tensor:
+        along = values.reshape((-1,) + (1,) * (q.rank - 1 - axis))
+        return constant(values[0] if np.ptp(values) == 0 else along, dtype)
+
+    return _dequantise(q, table(scales, np.float32), table(zeros, np.int32))
+
+
+def narrow_filters(filters: Tensor, axis: int) -> tuple[Tensor, Tensor, int] | None:
+    """Known bytes, a scale for each output along `axis`, and a zero point, if `filters` are made of those."""
+    path = []
+    source = filters
+    while isinstance(source.op, views.Reshape | views.Affine):
+        path.append(source)
+        source = source.operands[0]
+    if not filters.known or source.op != _dequantise or source.operands[0].dtype.itemsize > 1:
+        return None
+
+    def viewed(x: Tensor) -> Tensor:
+        for view in reversed(path):
+            x = replace(view, operands=(x,), dtype=x.dtype)
+        return x
+
+    q, scales, zeros = map(viewed, source.operands)
+    others = tuple(other for other in range(filters.rank) if other != axis)
+    scale_values, zero_values = scales.evaluate(), zeros.evaluate()
+    if np.ptp(scale_values, others).any() or np.ptp(zero_values):
+        return None
+    return q, constant(scale_values.max(others)), int(zero_values.flat[0])
+
+
+def widen(x: Tensor, zero: int, like: Tensor) -> Tensor:
+    """`x - zero` in the type of `like`, computed on the device even if `x` is known."""
+    if x.dtype == like.dtype and not zero:
+        return x
+    wide = ew.cast(views.copy(x) if x.known else x, like.dtype)
+    return ew.subtract(wide, zero) if zero else wide

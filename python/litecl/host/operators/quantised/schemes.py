@@ -1,0 +1,74 @@
+"""What a quantised tensor's integers stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from litecl.errors import Declined, require
+from litecl.graph import elementwise as ew
+from litecl.graph.fixed_point import round_half_away
+from litecl.graph.tensor import Array, DType, Tensor
+from litecl.host.operators.declaration import Node
+from litecl.host.tensors import HostTensor
+
+# By TfLiteFusedActivation, in real numbers.
+_RANGES = ((None, None), (0, None), (-1, 1), (0, 6))
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """An integer q stands for `scale * (q - zero)`. There may be a scale for each position along `axis`."""
+
+    scales: Array  # float32, as the CPU kernels have them: mind where they widen them to double
+    zeros: Array
+    axis: int
+    dtype: DType
+
+    @staticmethod
+    def of(tensor: HostTensor) -> Scheme:
+        if not tensor.quantization:
+            raise Declined(f"a tensor of {tensor.type} has no scale and zero point")
+        scales, zeros, axis = tensor.quantization
+        require(scales and len(zeros) in (1, len(scales)), "a tensor's scales and zero points do not match")
+        require(all(0 <= scale < np.inf for scale in scales), "a scale is negative or not finite")
+        if tensor.dtype.kind in "iu":
+            limits = np.iinfo(tensor.dtype)
+            require(limits.min <= min(zeros) <= max(zeros) <= limits.max, "a zero point is out of range")
+        return Scheme(np.array(scales, np.float32), np.array(zeros, np.int32), axis, tensor.dtype)
+
+    @property
+    def scale(self) -> np.float32:
+        require(len(self.scales) == 1, "a scale for each channel is not supported here")
+        require(self.scales[0] > 0, "a scale is zero")
+        return np.float32(self.scales[0])
+
+    @property
+    def zero(self) -> int:
+        require(np.ptp(self.zeros) == 0, "a zero point for each channel is not supported here")
+        return int(self.zeros[0])
+
+    def saturate(self, x: Tensor, activation: int = 0) -> Tensor:
+        """Wide integers that count steps from real zero, as integers of this scheme after an activation."""
+        require(
+            0 <= activation < len(_RANGES), "its fused activation is none of RELU, RELU_N1_TO_1 and RELU6"
+        )
+        limits = np.iinfo(self.dtype)
+        low, high = (
+            limit
+            if real is None
+            else min(
+                max(self.zero + int(round_half_away(np.float32(real) / self.scale)), limits.min), limits.max
+            )
+            for real, limit in zip(_RANGES[activation], (limits.min, limits.max), strict=True)
+        )
+        return ew.cast(ew.clamp(ew.add(x, self.zero), low, high), self.dtype)
+
+
+def input_scheme(node: Node, index: int) -> Scheme:
+    return Scheme.of(node.declared_input(index))
+
+
+def output_scheme(node: Node, index: int = 0) -> Scheme:
+    return Scheme.of(node.declared_output(index))

@@ -146,6 +146,15 @@ class Expression:
         return self._at(source, coordinates, request.width)
 
     @_view.register
+    def _(self, op: views.Pack, request: _Request) -> str | None:
+        *leading, words = request.coordinates
+        whole_rows = request.tensor.shape[-1] % request.width == 0
+        if request.width > 4 or not (whole_rows and words.aligned(request.width)):
+            return None
+        bytes_ = self._at(request.tensor.operands[0], [*leading, words * 4], 4 * request.width)
+        return f"as_{request.vector}({bytes_})"
+
+    @_view.register
     def _(self, op: views.Take, request: _Request) -> str | None:
         if request.runs_along(op.axis):
             return None

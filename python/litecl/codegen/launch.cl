@@ -9,7 +9,7 @@ __attribute__((intel_reqd_sub_group_size({{ sub_group_size }})))
 {% endif %}
 void {{ name }}({{ parameters | join(", ") }}) {
 {% if scratch %}
-  __local float4 scratch[{{ scratch }}];
+  __local float4 scratch[{{ scratch }}] __attribute__((aligned(32)));
 {% endif %}
   const int group = get_group_id(0), tid = {{ "get_local_id(0)" if group_size > 1 else 0 }};
 {% for chain in chains %}

@@ -16,6 +16,9 @@ from litecl.plan import ARENA_UNIT, Argument, BufferNumber, Image, Span, Weight
 
 SUB_GROUP_SIZE = 16
 
+# Files of helper functions, and what shows that a program uses one. Not every driver could compile all.
+_PRELUDES = {"prelude.cl": "", "images.cl": "_imagef(", "integers.cl": "dot4", "doubles.cl": "round_product("}
+
 # Bodies that run one after the other. Only bodies of one tile form chains of more than one.
 Chain = Sequence[Body]
 # Where an activation lies: in an image, or in a part of a buffer.
@@ -98,11 +101,11 @@ def write_kernel(chains: Sequence[Chain], places: Places, most_groups: int | Non
 def write_program(kernels: Iterable[Kernel], features: frozenset[Feature]) -> str:
     """The source of all kernels, with each distinct function in it once."""
     switches = sorted(features & {Feature.HALF, Feature.WRITES_3D})
-    preludes = ["prelude.cl", *(["images.cl"] if Feature.IMAGES in features else [])]
     parts = [f"#pragma OPENCL EXTENSION {extension} : enable" for extension in switches]
-    parts += [Path(__file__).with_name(name).read_text() for name in preludes]
     functions = {}
     for kernel in kernels:
         functions.update({body.name: body.source for body in kernel.bodies})
         functions[kernel.name] = kernel.source
-    return "\n\n".join([*parts, *functions.values()]) + "\n"
+    code = "\n\n".join(functions.values())
+    parts += [Path(__file__).with_name(name).read_text() for name, sign in _PRELUDES.items() if sign in code]
+    return "\n\n".join([*parts, code]) + "\n"

@@ -51,6 +51,7 @@ class DeviceInfo:
     half_rounding: Rounding
     images: ImageLimits | None
     extensions: frozenset[str]
+    nvidia_capability: tuple[int, int] = (0, 0)
 
     @property
     def is_cpu(self) -> bool:

@@ -73,3 +73,21 @@ def rescale_by(x: Tensor, significands: npt.ArrayLike, exponents: npt.ArrayLike)
         x = shift_left(x, _table(np.maximum(exponents, 0), x))
     x = high_product(x, _table(significands, x))
     return rounding_shift(x, _table(np.maximum(-exponents, 0), x)) if exponents.min() < 0 else x
+
+
+_round_product = Map(
+    "round_product",
+    "round_product({0}, as_ulong({1}), {2})",
+    lambda x, bits, exponent: round_half_away(
+        x * np.ldexp(bits.view(np.uint64).astype(float), exponent - 64)
+    ),
+    INT32,
+    scalar=True,
+)
+
+
+def round_product(x: Tensor, real: Array) -> Tensor:
+    """`round((double)x * real)` as int32. An array of `real` broadcasts against `x`."""
+    fractions, exponents = np.frexp(real[0] if np.ptp(real) == 0 else real)
+    bits = np.asarray(np.ldexp(fractions, 64)).astype(np.uint64).view(np.int64)
+    return _round_product(x, constant(bits), constant(exponents, INT32))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from litecl.errors import require
-from litecl.graph import views
-from litecl.graph.tensor import Array, DType, Op, Shape, Tensor, limits
+from litecl.graph import elementwise as ew
+from litecl.graph import views, widening
+from litecl.graph.tensor import INT8, INT32, INT64, Array, DType, Op, Shape, Tensor, limits
 
 Combiner = Literal["sum", "product", "max", "min"]
 
@@ -52,6 +53,21 @@ class Window:
         return views.affine(x, shape, steps)
 
 
+class Zeros(NamedTuple):
+    """The integers that stand for zero in the two sides of a product."""
+
+    input: int = 0
+    filters: int = 0
+
+
+_NO_ZEROS = Zeros()
+
+
+def sum_type(x: Tensor) -> DType:
+    """In which products with the elements of `x` are added up."""
+    return x.dtype if x.dtype.kind == "f" else INT32 if x.dtype.itemsize == 1 else INT64
+
+
 @dataclass(frozen=True)
 class Heavy(Op):
     def reads(self, result: Tensor, operand: int) -> int:
@@ -65,9 +81,14 @@ class Heavy(Op):
 
 @dataclass(frozen=True)
 class Conv(Heavy):
-    """[batch, *space, channels] by filters of [outputs, *taps, channels of a group], without bias."""
+    """[batch, *space, channels] by filters of [outputs, *taps, channels of a group], without bias.
+
+    The kernel widens both to the result's type, so that they stay narrow in memory.
+    """
 
     window: Window
+    zeros: Zeros = _NO_ZEROS
+    packed: bool = False  # each element is four int8 channels, and their product is a dot product
 
     def reads(self, result: Tensor, operand: int) -> int:
         filters = result.operands[1]
@@ -85,6 +106,7 @@ class Depthwise(Heavy):
     """[batch, height, width, channels] by filters of [rows, columns, channels], without bias."""
 
     window: Window
+    zeros: Zeros = _NO_ZEROS
 
     def reads(self, result: Tensor, operand: int) -> int:
         return result.size * math.prod(self.window.size)
@@ -112,36 +134,47 @@ class Softmax(Heavy):
         return 3 * result.size
 
 
-def conv(x: Tensor, filters: Tensor, window: Window) -> Tensor:
+def conv(x: Tensor, filters: Tensor, window: Window, zeros: Zeros = _NO_ZEROS) -> Tensor:
     require(filters.size and x.shape[-1], "the filters are empty")
     groups, rest = divmod(x.shape[-1], filters.shape[-1])
     require(not rest and filters.shape[0] % groups == 0, "the filters do not match the input's channels")
     shape = (x.shape[0], *window.positions(x.shape[1:-1]), filters.shape[0])
-    return Tensor(Conv(window), (x, filters), shape, x.dtype)
+    if narrow := widening.narrow_filters(filters, 0):
+        steps, scales, zero = narrow
+        return ew.multiply(Tensor(Conv(window, Zeros(0, zero)), (x, steps), shape, x.dtype), scales)
+    if x.dtype == filters.dtype == INT8 and not zeros.filters and (groups == 1 or filters.shape[-1] % 4 == 0):
+        sums = Tensor(Conv(window, packed=True), (views.pack(x), views.pack(filters)), shape, INT32)
+        totals = reduce(ew.cast(filters, INT32), range(1, filters.rank), "sum")
+        return ew.subtract(sums, ew.multiply(totals, zeros.input)) if zeros.input else sums
+    return Tensor(Conv(window, zeros), (x, filters), shape, sum_type(x))
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, zeros: Zeros = _NO_ZEROS) -> Tensor:
     """[..., m, k] by the transpose of [..., n, k], as a convolution with a group for each matrix of `b`."""
     (*batch, m, k), n = a.shape, b.shape[-2]
     require(b.shape[-1] == k, "the matrices' inner axes differ")
     if not (a.size and b.size):
-        return views.full((*batch, m, n), 0, a.dtype)
+        return views.full((*batch, m, n), 0, sum_type(a))
     groups = b.size // (n * k)  # either 1, or one for each matrix of `a`
     rows = a.size // (groups * k)
     left = views.transpose(views.reshape(a, (groups, rows, k)), (1, 0, 2))
     filters = views.reshape(b, (groups * n, 1, k))
-    product = conv(views.reshape(left, (1, rows, groups * k)), filters, Window((1,), (1,), (1,)))
+    product = conv(views.reshape(left, (1, rows, groups * k)), filters, Window((1,), (1,), (1,)), zeros)
     return views.reshape(
         views.transpose(views.reshape(product, (rows, groups, n)), (1, 0, 2)), (*batch, m, n)
     )
 
 
-def depthwise(x: Tensor, filters: Tensor, window: Window) -> Tensor:
+def depthwise(x: Tensor, filters: Tensor, window: Window, zeros: Zeros = _NO_ZEROS) -> Tensor:
     require(filters.size and x.shape[-1], "the filters are empty")
     multiplier, rest = divmod(filters.shape[-1], x.shape[-1])
     require(not rest, "the filters do not match the input's channels")
     shape = (x.shape[0], *window.positions(x.shape[1:-1]), filters.shape[-1])
-    return Tensor(Depthwise(window), (views.repeat(x, 3, multiplier), filters), shape, x.dtype)
+    x = views.repeat(x, 3, multiplier)
+    if narrow := widening.narrow_filters(filters, 2):
+        steps, scales, zero = narrow
+        return ew.multiply(Tensor(Depthwise(window, Zeros(0, zero)), (x, steps), shape, x.dtype), scales)
+    return Tensor(Depthwise(window, zeros), (x, filters), shape, sum_type(x))
 
 
 def reduce(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:

@@ -89,6 +89,14 @@ class Concat(View):
         return np.concatenate(operands, self.axis)
 
 
+@dataclass(frozen=True)
+class Pack(View):
+    """Each four neighbouring bytes as one int32."""
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        return np.ascontiguousarray(operands[0]).view(np.int32)
+
+
 def is_weight(tensor: Tensor) -> bool:
     """Whether the host computes this tensor ahead of time. A broadcast is not worth storing, though known."""
     if not tensor.known:
@@ -224,6 +232,15 @@ def pad(x: Tensor, margins: Margins, fill: Tensor | float = 0) -> Tensor:
 def pad_to_multiple(x: Tensor, multiples: Mapping[int, int], fill: float = 0) -> Tensor:
     """`x` with `fill` appended until the given axes are whole multiples."""
     return pad(x, tuple((0, -extent % multiples.get(axis, 1)) for axis, extent in enumerate(x.shape)), fill)
+
+
+def pack(x: Tensor) -> Tensor:
+    """`x` in words of four bytes along its last axis, which is filled up with zeros."""
+    if isinstance(x.op, Pad) and x.operands[1].known and not any(x.op.margins[-1]):
+        border = np.repeat(x.operands[1].evaluate(), 4).view(np.int32)  # a test for each word, not each byte
+        return pad(pack(x.operands[0]), x.op.margins, constant(border))
+    whole = pad_to_multiple(x, {x.rank - 1: 4})
+    return Tensor(Pack(), (whole,), (*x.shape[:-1], whole.shape[-1] // 4), np.dtype(np.int32))
 
 
 def mirror(x: Tensor, margins: Margins, repeat_edge: bool) -> Tensor:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from litecl.graph import elementwise as ew
 from litecl.graph import views
 from litecl.graph.elementwise import Map
-from litecl.graph.tensor import FLOAT32, Array, Tensor, constant
+from litecl.graph.fixed_point import shift_left, shift_right
+from litecl.graph.tensor import FLOAT32, INT16, INT32, Array, Op, Tensor, constant
 
 _dequantise = Map(
     "dequantise",
@@ -17,6 +18,17 @@ _dequantise = Map(
     lambda q, scale, zero: (q.astype(np.int32) - zero).astype(np.float32) * scale,
     FLOAT32,
 )
+
+
+@dataclass(frozen=True)
+class _Nibbles(Op):
+    """Each row of four small numbers as one int16, the first lowest."""
+
+    foldable = True
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        nibbles = operands[0].astype(np.uint8) & 15
+        return np.ascontiguousarray(nibbles[:, ::2] | nibbles[:, 1::2] << 4).view(np.int16)
 
 
 def dequantise(q: Tensor, scales: Array, zeros: Array, axis: int) -> Tensor:
@@ -58,3 +70,14 @@ def widen(x: Tensor, zero: int, like: Tensor) -> Tensor:
         return x
     wide = ew.cast(views.copy(x) if x.known else x, like.dtype)
     return ew.subtract(wide, zero) if zero else wide
+
+
+def in_nibbles(x: Tensor) -> Tensor:
+    """Known values from -8 to 7, in whole fours, as int32 that the device takes from halves of bytes."""
+    shifts = np.arange(4, dtype=np.int32) * 4
+    quads = views.reshape(x, (x.size // 4, 4))
+    words = Tensor(_Nibbles(), (quads,), (x.size // 4, 1), INT16)
+    on_top = shift_left(
+        ew.cast(views.copy(views.broadcast(words, quads.shape)), INT32), constant(28 - shifts)
+    )
+    return views.reshape(shift_right(on_top, 28), x.shape)

@@ -41,10 +41,10 @@ class Importer:
         if node.operator is None:
             raise Declined("this operator is not supported")
         require(min(node.outputs, default=-1) >= 0, "an output is missing")
-        if form := in_quantised_form(node, self._subgraph.tensors):
-            node = form
-        else:
+        form = in_quantised_form(node, self._subgraph.tensors)
+        if not form:
             self._check_quantization(node, node.operator)
+        node = form or node
         assert node.operator
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
         view = Node(node, inputs, self._subgraph.tensors)

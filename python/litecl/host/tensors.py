@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from litecl.errors import Declined, require
-from litecl.graph.tensor import DType, Shape, Tensor, constant
+from litecl.graph.tensor import INT8, DType, Shape, Tensor, constant
 from litecl.host import codes
 from litecl.host.sparse import Sparsity, densify
 
@@ -28,6 +28,8 @@ class HostTensor:
 
     @property
     def dtype(self) -> DType:
+        if self.type == "int4" and self.data is not None:
+            return INT8  # as `constant` unpacks it
         if self.type not in codes.DTYPES:
             raise Declined(f"{self.type} tensors are not supported")
         return codes.DTYPES[self.type]
@@ -37,6 +39,8 @@ class HostTensor:
         if self.data is None:
             return None
         values = np.frombuffer(self.data, self.dtype, len(self.data) // self.dtype.itemsize)
+        if self.type == "int4":  # two to a byte, the low half first
+            values = np.stack([values << 4 >> 4, values >> 4], axis=1).reshape(-1)
         if self.sparsity:
             return constant(densify(values, self.shape, self.sparsity))
         require(values.size >= math.prod(self.shape), "a constant holds fewer values than its shape")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litecl.codegen.stage import Read, Stage, Write
-from litecl.codegen.storage import Buffer
 from litecl.codegen.values import Vector
 from litecl.device.quirks import Quirk
 from litecl.graph import views
 from litecl.graph.heavy import Depthwise, Window
+from litecl.graph.widening import widen
 from litecl.kernels.cost import WAVE, Work
 from litecl.kernels.variant import Job, Standing, Variant, ceil_div
 
@@ -82,6 +82,7 @@ class Blocked(Variant):
 
     def stages(self) -> list[Stage]:
         tensor, window = self.job.tensor, self.window
+        assert isinstance(tensor.op, Depthwise)
         x, filters = tensor.operands
         batch, height, width, channels = tensor.shape
         blocks = ceil_div(width, self.block)
@@ -91,8 +92,8 @@ class Blocked(Variant):
                 Path(__file__).with_suffix(".cl"),
                 tiles=self._tiles,
                 reads={
-                    "input": Read(x, self.width),
-                    "filter": Read(padded, self.width, Buffer(self.job.filter_type(filters))),
+                    "input": Read(widen(x, tensor.op.zeros.input, tensor), self.width),
+                    "filter": self.job.read_filters(padded, self.width),
                 },
                 write=Write(tensor, (batch * height, width, channels), self.width),
                 constants={

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from litecl.codegen.stage import Read, Write
-from litecl.codegen.storage import Buffer
+from litecl.codegen.values import Vector
 from litecl.graph import views
 from litecl.graph.heavy import Conv
 from litecl.graph.tensor import Tensor
+from litecl.graph.widening import widen
 from litecl.kernels.variant import Job, Variant, ceil_div
 
 
@@ -39,7 +40,7 @@ class Gemm:
     def left(self, result: Tensor) -> Tensor:
         """[groups, m, *taps, channels]"""
         assert isinstance(result.op, Conv)
-        patches = result.op.window.patches(result.operands[0])
+        patches = result.op.window.patches(widen(result.operands[0], result.op.zeros.input, result))
         grouped = views.reshape(patches, (self.m, *self.taps, self.groups, self.channels))
         return views.transpose(grouped, (3, 0, 1, 2, 4))
 
@@ -86,7 +87,9 @@ class GemmVariant(Variant):
     @property
     def slice_scratch(self) -> int:
         """Bytes through which the teams add up their sums."""
-        return self.slices * self.tile_m * self.tile_n * 4 if self.slices > 1 else 0
+        return (
+            self.slices * self.tile_m * self.tile_n * self.job.tensor.dtype.itemsize if self.slices > 1 else 0
+        )
 
     @property
     def stores(self) -> int:
@@ -94,9 +97,30 @@ class GemmVariant(Variant):
 
     def read_right(self, panel: int) -> Read:
         result = self.job.tensor
-        return Read(
-            self.gemm.right(result, panel), self.width, Buffer(self.job.filter_type(result.operands[1]))
+        return self.job.read_filters(self.gemm.right(result, panel), self.width)
+
+    @property
+    def multiply_add(self) -> str:
+        """A statement that adds to the vector {0} the product of the scalar {1} and the vector {2}."""
+        tensor, device = self.job.tensor, self.job.device
+        assert isinstance(tensor.op, Conv)
+        if not tensor.op.packed:
+            return "{0} += {1} * {2};"
+        if device.is_cpu:  # whose compilers do better with whole vectors
+            return (
+                "{0} += "
+                + " + ".join(f"({{1}} << {at} >> 24) * ({{2}} << {at} >> 24)" for at in (0, 8, 16, 24))
+                + ";"
+            )
+        vector, dot = (
+            Vector(tensor.dtype, self.width),
+            "dot4_nvidia" if device.nvidia_capability >= (6, 1) else "dot4",
         )
+        lanes = (
+            f"{dot}({{1}}, {vector.lanes('{2}', i, 1)}, {vector.lanes('{0}', i, 1)})"
+            for i in range(self.width)
+        )
+        return f"{{0}} = (acc_t)({', '.join(lanes)});"
 
     @property
     def write(self) -> Write:

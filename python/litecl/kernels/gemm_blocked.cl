@@ -93,7 +93,9 @@ for (int i = 0; i < ROWS; ++i) {
 {% elif DOT %}
             acc[i][j] += (acc_t)(dot(v, w0), dot(v, w1), dot(v, w2), dot(v, w3));
 {% else %}
-            acc[i][j] = acc[i][j] + v.s0 * w0 + v.s1 * w1 + v.s2 * w2 + v.s3 * w3;
+  {% for d in range(4) %}
+            {{ multiply_add.format("acc[i][j]", "v.s%d" % d, "w%d" % d) }}
+  {% endfor %}
 {% endif %}
           }
         }

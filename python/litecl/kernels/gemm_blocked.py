@@ -93,6 +93,9 @@ class Blocked(Direct):
         job, path = self.job, self.weights
         if not _NEEDS.get(path, set()) <= job.traits.features or (self.flat and path in _SHARED):
             return False
+        floats = job.tensor.dtype == job.tensor.operands[1].dtype == FLOAT32
+        if not floats and (self.dot or self.half or path not in (WeightPath.GLOBAL, WeightPath.LOCAL)):
+            return False
         if path in _PACKED_ONLY and not job.tensor.operands[1].known:
             return False
         if path is WeightPath.TEXTURES:
@@ -112,6 +115,8 @@ class Blocked(Direct):
 
     def _weight_reads(self, result: Tensor) -> dict[str, Read]:
         packed = self.gemm.right(result, self.tile_n, channel_multiple=self.depth)
+        if result.operands[1].dtype != FLOAT32:
+            return {"right": self.job.read_filters(packed, 4)}
         groups, panels, k, _ = packed.shape
         quads = views.reshape(packed, (groups * panels, k // 4, 4, self.vectors, 4))
         if self.dot:
@@ -159,7 +164,10 @@ class Blocked(Direct):
                 reads={"left": stage.reads["left"], **self._weight_reads(self.job.tensor)},
                 constants=constants,
                 snippets={**stage.snippets, "weights": self.weights},
-                scratch=self.depth * self.tile_n * 4 * (self.weights in (WeightPath.LOCAL, WeightPath.ASYNC)),
+                scratch=self.depth
+                * self.tile_n
+                * self.job.tensor.dtype.itemsize
+                * (self.weights in (WeightPath.LOCAL, WeightPath.ASYNC)),
                 features=frozenset(
                     _NEEDS.get(self.weights, set()) | ({Feature.HALF} if constants["HALF"] else set())
                 ),
@@ -188,9 +196,10 @@ def _favourite(job: Job, gemm: Gemm) -> Blocked:
     # A group keeps its shape only where the image is large enough to fill it.
     group_x = min(habits.group_width, job.threads)
     shaped = group_x and width // x >= group_x and height // y >= job.threads // group_x
-    half = job.traits.multiplies_halves
+    floats = job.tensor.operands[1].dtype == FLOAT32
+    half = job.traits.multiplies_halves and floats
     variant = replace(
-        variant, group_x=group_x if shaped else 0, dot=habits.dot_products and not half, half=half
+        variant, group_x=group_x if shaped else 0, dot=habits.dot_products and floats and not half, half=half
     )
     small = variant.weight_bytes // (2 if job.traits.stores_halves else 1) <= habits.small_filter
     paths = (*[WeightPath.CONSTANT] * small, *habits.weights, WeightPath.GLOBAL)

@@ -29,7 +29,7 @@ for (int ky = 0; ky < TAPS_Y; ++ky) {
           const int n = min(umod(n0, PANEL) + (column + j * COLUMNS) * WIDTH, PANEL - WIDTH);
           const acc_t b = right(group, panel, k + d, n);
           #pragma unroll
-          for (int i = 0; i < ROWS; ++i) acc[i][j] += a[i].lanes[d] * b;
+          for (int i = 0; i < ROWS; ++i) {{ multiply_add.format("acc[i][j]", "a[i].lanes[d]", "b") }}
         }
       }
 {% endblock %}

@@ -91,7 +91,7 @@ class Direct(GemmVariant):
                     "PANEL": panel,
                 },
                 types={"acc_t": Vector(dtype, self.width), "run_t": Vector(dtype, self.depth)},
-                snippets={"unroll": self._unroll()},
+                snippets={"unroll": self._unroll(), "multiply_add": self.multiply_add},
                 scratch=self.slice_scratch,
             )
         ]

@@ -47,7 +47,7 @@ for (int step = 0; step <= STEPS; ++step) {
 {% for d in range(4) %}
         const acc_t b{{ d }} = rights[(quad * 4 + {{ d }}) * (TILE_N / 4) + j * COLUMNS];
         #pragma unroll
-        for (int i = 0; i < ROWS; ++i) acc[i][j] += a[i].s{{ d }} * b{{ d }};
+        for (int i = 0; i < ROWS; ++i) {{ multiply_add.format("acc[i][j]", "a[i].s%d" % d, "b%d" % d) }}
 {% endfor %}
       }
     }

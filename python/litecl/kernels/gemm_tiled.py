@@ -29,7 +29,7 @@ class Tiled(GemmVariant):
 
     @property
     def scratch(self) -> int:
-        copy = 4 * (self.tile_m * (self.tile_k + 4) + self.tile_k * self.tile_n)
+        copy = self.job.tensor.dtype.itemsize * (self.tile_m * (self.tile_k + 4) + self.tile_k * self.tile_n)
         return max(min(self.steps, 2) * copy, self.slice_scratch)
 
     @property
@@ -83,7 +83,7 @@ class Tiled(GemmVariant):
                 "PANEL": panel,
             },
             types={"acc_t": Vector(result.dtype, 4)},
-            snippets={"unroll": self._unroll},
+            snippets={"unroll": self._unroll, "multiply_add": self.multiply_add},
             scratch=self.scratch,
         )
         return split_stages(self.job, stage, self.splits)

@@ -9,10 +9,13 @@ from dataclasses import dataclass, fields, replace
 from enum import IntEnum, StrEnum
 from typing import Protocol
 
-from litecl.codegen.stage import Stage
+from litecl.codegen.stage import Read, Stage
+from litecl.codegen.storage import Buffer
 from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits
+from litecl.graph.heavy import Conv, Depthwise
 from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Op, Tensor
+from litecl.graph.widening import in_nibbles, widen
 from litecl.kernels.cost import Work, estimate
 
 _HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight: any lower, and the others become subnormal
@@ -54,6 +57,17 @@ class Job:
         values = filters.evaluate()
         largest = max(values.max(), -values.min())
         return FLOAT16 if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else FLOAT32
+
+    def read_filters(self, packed: Tensor, width: int) -> Read:
+        """An accessor in the result's type for a view of the filters, which stay narrow in memory."""
+        op, filters = self.tensor.op, self.tensor.operands[1]
+        assert isinstance(op, Conv | Depthwise)
+        if filters.dtype == self.tensor.dtype:
+            return Read(packed, width, Buffer(self.filter_type(filters)))
+        if filters.known and self.tensor.dtype == FLOAT32 and packed.shape[-1] % 4 == 0:
+            values = filters.evaluate()
+            packed = in_nibbles(packed) if values.min() >= -8 and values.max() < 8 else packed
+        return Read(widen(packed, op.zeros.filters, self.tensor), width)
 
 
 class Standing(IntEnum):

@@ -145,7 +145,7 @@ def applies(job: Job) -> bool:
         return False
     x, filters = job.tensor.operands
     fits = 4 * 36 * max(x.size, job.tensor.size) < min(job.device.max_allocation, 2**33)
-    return filters.known and x.dtype == FLOAT32 and x.shape[-1] == filters.shape[-1] and fits
+    return filters.known and filters.dtype == FLOAT32 and x.shape[-1] == filters.shape[-1] and fits
 
 
 def candidates(job: Job) -> Iterator[Winograd]:

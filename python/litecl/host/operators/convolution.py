@@ -3,18 +3,55 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph import heavy, views
-from litecl.graph.heavy import Window
-from litecl.graph.tensor import Shape, Tensor
+from litecl.graph.heavy import Window, Zeros
+from litecl.graph.tensor import FLOAT32, Shape, Tensor
 from litecl.host.operators.arithmetic import activate
-from litecl.host.operators.declaration import FLOATS, Node, operator
+from litecl.host.operators.declaration import FLOATS, Node, Types, operator
 from litecl.host.operators.windows import SAME, checked_window, margins
 
 _WIDEST_DEPTHWISE = 15  # its kernel unrolls a row of the filter
+
+
+Sums = Callable[[Node, Tensor, Tensor, Zeros], Tensor]
+
+
+@dataclass(frozen=True)
+class Product:
+    """An operator that adds up products of its data and its filters, whether they are floats or integers."""
+
+    sums: Sums
+    rank: int | None = 4  # of both
+    data: int = 0  # the inputs' numbers
+    filters: int = 1
+    bias: int = 2
+    has_bias: bool = True  # and a fused activation
+    output_axis: Callable[[Node, Tensor], int] = lambda node, filters: 0  # of the filters
+
+    def of_floats(self, node: Node, filters: Tensor) -> Tensor:
+        sums = self.sums(node, node.input(self.data, self.rank), filters, Zeros())
+        return activate(node, _add_bias(node, self.bias, sums)) if self.has_bias else sums
+
+
+PRODUCTS: dict[str, Product] = {}
+
+
+def _product(
+    name: str, options: str, notes: str = "", types: Types = (FLOAT32,), **layout: Any
+) -> Callable[[Sums], Sums]:
+    def declare(sums: Sums) -> Sums:
+        product = PRODUCTS[name] = Product(sums, **layout)
+        build = operator(name, options, types=types, notes=notes)
+        build(lambda node: product.of_floats(node, node.input(product.filters, product.rank)))
+        return sums
+
+    return declare
 
 
 def _add_bias(node: Node, index: int, x: Tensor) -> Tensor:
@@ -23,55 +60,59 @@ def _add_bias(node: Node, index: int, x: Tensor) -> Tensor:
     return ew.add(x, views.reshape(node.input(index), x.shape[-1:]))
 
 
-def _padded_input(node: Node, filters: Tensor) -> tuple[Tensor, Window]:
-    x, o = node.input(0, rank=4), node.options
+def _padded(node: Node, x: Tensor, filters: Tensor, zeros: Zeros) -> tuple[Tensor, Window]:
+    o = node.options
     window = checked_window(filters.shape[1:3], (o.stride_h, o.stride_w), (o.dilation_h, o.dilation_w))
-    return views.pad(x, margins(x.shape[1:3], window, o.padding)), window
+    return views.pad(x, margins(x.shape[1:3], window, o.padding), zeros.input), window
 
 
-@operator(
-    "CONV_2D", "padding stride_w stride_h activation dilation_w dilation_h", notes="Grouped and dilated too"
+@_product("CONV_2D", "padding stride_w stride_h activation dilation_w dilation_h", "Grouped and dilated too")
+def conv_2d(node: Node, x: Tensor, filters: Tensor, zeros: Zeros) -> Tensor:
+    x, window = _padded(node, x, filters, zeros)
+    return heavy.conv(x, filters, window, zeros)
+
+
+@_product(
+    "DEPTHWISE_CONV_2D",
+    "padding stride_w stride_h multiplier activation dilation_w dilation_h",
+    output_axis=lambda node, filters: 3,
 )
-def conv_2d(node: Node) -> Tensor:
-    filters = node.input(1, rank=4)
-    x, window = _padded_input(node, filters)
-    return activate(node, _add_bias(node, 2, heavy.conv(x, filters, window)))
-
-
-@operator("DEPTHWISE_CONV_2D", "padding stride_w stride_h multiplier activation dilation_w dilation_h")
-def depthwise_conv_2d(node: Node) -> Tensor:
-    filters = node.input(1, rank=4)
+def depthwise_conv_2d(node: Node, x: Tensor, filters: Tensor, zeros: Zeros) -> Tensor:
     require(filters.shape[0] == 1, "the filters' first axis is not 1")
-    x, window = _padded_input(node, filters)  # the multiplier follows from the shapes, as on the CPU
+    x, window = _padded(node, x, filters, zeros)  # the multiplier follows from the shapes, as on the CPU
     if window.size[1] > _WIDEST_DEPTHWISE:
-        result = heavy.conv(x, views.transpose(filters, (3, 1, 2, 0)), window)
-    else:
-        result = heavy.depthwise(x, views.reshape(filters, filters.shape[1:]), window)
-    return activate(node, _add_bias(node, 2, result))
+        return heavy.conv(x, views.transpose(filters, (3, 1, 2, 0)), window, zeros)
+    return heavy.depthwise(x, views.reshape(filters, filters.shape[1:]), window, zeros)
 
 
-@operator("FULLY_CONNECTED", "activation weights_format keep_dims:?")
-def fully_connected(node: Node) -> Tensor:
-    x, weights = node.input(0), node.input(1, rank=2)
+@_product("FULLY_CONNECTED", "activation weights_format keep_dims:?", rank=None)
+def fully_connected(node: Node, x: Tensor, weights: Tensor, zeros: Zeros) -> Tensor:
+    require(weights.rank == 2, "the weights are not a matrix")
     outputs, depth = weights.shape
     require(node.options.weights_format == 0, "shuffled weights are not supported")
     require(not node.options.keep_dims or x.shape[-1:] == (depth,), "the weights do not match the input")
     require(depth, "the weights are empty")
-    result = heavy.matmul(views.reshape(x, (x.size // depth, depth)), weights)
-    shape = (*x.shape[:-1], outputs) if node.options.keep_dims else result.shape
-    return activate(node, _add_bias(node, 2, views.reshape(result, shape)))
+    result = heavy.matmul(views.reshape(x, (x.size // depth, depth)), weights, zeros)
+    return views.reshape(result, (*x.shape[:-1], outputs) if node.options.keep_dims else result.shape)
 
 
-@operator("BATCH_MATMUL", "adjoint_a:? adjoint_b:?", types=FLOATS, notes="With adjoints and broadcasting")
-def batch_matmul(node: Node) -> Tensor:
-    a, b = node.input(0), node.input(1)
+@_product(
+    "BATCH_MATMUL",
+    "adjoint_a:? adjoint_b:?",
+    "With adjoints and broadcasting",
+    FLOATS,
+    rank=None,
+    has_bias=False,
+    output_axis=lambda node, b: b.rank - 1 - node.options.adjoint_b,
+)
+def batch_matmul(node: Node, a: Tensor, b: Tensor, zeros: Zeros) -> Tensor:
     require(min(a.rank, b.rank) >= 2, "an input is not a matrix")
     a = views.move_axis(a, a.rank - 1, a.rank - 2) if node.options.adjoint_a else a
     b = b if node.options.adjoint_b else views.move_axis(b, b.rank - 1, b.rank - 2)
     batch = views.common_shape(a.shape[:-2], b.shape[:-2])
     if math.prod(b.shape[:-2]) > 1:
         b = views.broadcast(b, (*batch, *b.shape[-2:]))
-    return heavy.matmul(views.broadcast(a, (*batch, *a.shape[-2:])), b)
+    return heavy.matmul(views.broadcast(a, (*batch, *a.shape[-2:])), b, zeros)
 
 
 _OPTIONS_3D = "padding stride_w stride_h stride_d dilation_w dilation_h dilation_d activation"
@@ -92,7 +133,9 @@ def conv_3d(node: Node) -> Tensor:
     return activate(node, _add_bias(node, 2, heavy.conv(padded, filters, window)))
 
 
-def _phases(x: Tensor, filters: Tensor, stride: Shape, cells: Shape, chosen: Sequence[range] = ()) -> Tensor:
+def _phases(
+    x: Tensor, filters: Tensor, zeros: Zeros, stride: Shape, cells: Shape, chosen: Sequence[range] = ()
+) -> Tensor:
     """[batch, *cells, *phases, outputs]: the outputs of a transposed convolution, a stride to a cell.
 
     The outputs of one phase are an ordinary convolution with every stride-th tap. Along each axis the
@@ -103,55 +146,56 @@ def _phases(x: Tensor, filters: Tensor, stride: Shape, cells: Shape, chosen: Seq
     count, axis = len(stride), len(chosen)
     if axis < count:
         classes = range(size[axis] % stride[axis]), range(size[axis] % stride[axis], stride[axis])
-        parts = [_phases(x, filters, stride, cells, [*chosen, phases]) for phases in classes if phases]
+        parts = [_phases(x, filters, zeros, stride, cells, [*chosen, phases]) for phases in classes if phases]
         return views.concat(parts, 1 + count + axis)
 
     axes, counts = range(count), [len(phases) for phases in chosen]
     shape = (x.shape[0], *cells, *counts, outputs)
     taps = [range(chosen[i].start, size[i], stride[i]) for i in axes]
     if not all(taps):
-        return views.full(shape, 0, x.dtype)
+        return views.full(shape, 0, heavy.sum_type(x))
     window = checked_window(tuple(map(len, taps)), (1,) * count)
     steps = [*((1 + i, 1) for i in axes), (0, 1), *((1 + i, -stride[i]) for i in axes), (1 + count, 1)]
     start = (0, *(taps[i][-1] for i in axes), 0)
     by_phase = views.affine(filters, (*counts, outputs, *window.size, channels), steps, start)
     x = views.strided(x, {1 + i: range(min(cells[i], x.shape[1 + i])) for i in axes})
-    x = views.pad(x, ((0, 0), *((len(taps[i]) - 1, cells[i] - x.shape[1 + i]) for i in axes), (0, 0)))
+    x = views.pad(
+        x, ((0, 0), *((len(taps[i]) - 1, cells[i] - x.shape[1 + i]) for i in axes), (0, 0)), zeros.input
+    )
     stacked = views.reshape(by_phase, (math.prod(counts) * outputs, *window.size, channels))
-    return views.reshape(heavy.conv(x, stacked, window), shape)
+    return views.reshape(heavy.conv(x, stacked, window, zeros), shape)
 
 
-def _transposed(node: Node, x: Tensor, filters: Tensor, window: Window, size: Shape) -> Tensor:
+def _transposed(node: Node, x: Tensor, filters: Tensor, zeros: Zeros, window: Window, size: Shape) -> Tensor:
     """A transposed convolution with a result of `size`."""
     require(filters.shape[-1] == x.shape[-1], "the filters do not match the input's channels")
     require(min(size) > 0 and filters.size, "the result is empty")
     crop = [before for before, _ in margins(size, window, node.options.padding)[1:-1]]
     kept = {axis: range(crop[axis - 1], crop[axis - 1] + extent) for axis, extent in enumerate(size, 1)}
     cells = tuple(math.ceil(kept[axis].stop / stride) for axis, stride in enumerate(window.stride, 1))
-    phases = _phases(x, views.dilate(filters, (1, *window.dilation)), window.stride, cells)
+    phases = _phases(x, views.dilate(filters, (1, *window.dilation)), zeros, window.stride, cells)
     depth = math.prod(window.stride) * filters.shape[0]
     whole = views.depth_to_space(views.reshape(phases, (x.shape[0], *cells, depth)), window.stride)
     return views.strided(whole, kept)
 
 
-def _transposed_builtin(node: Node, filters: Tensor, window: Window) -> Tensor:
-    x = node.input(2, rank=filters.rank)
+def _transposed_builtin(node: Node, x: Tensor, filters: Tensor, zeros: Zeros, window: Window) -> Tensor:
     batch, *size, outputs = node.extents(0, "output shape", x.rank)
     require((batch, outputs) == (x.shape[0], filters.shape[0]), "the output shape does not match the inputs")
-    return activate(node, _add_bias(node, 3, _transposed(node, x, filters, window, tuple(size))))
+    return _transposed(node, x, filters, zeros, window, tuple(size))
 
 
-@operator("TRANSPOSE_CONV", "padding stride_w stride_h activation")
-def transpose_conv(node: Node) -> Tensor:
-    filters = node.input(1, rank=4)
+@_product("TRANSPOSE_CONV", "padding stride_w stride_h activation", data=2, bias=3)
+def transpose_conv(node: Node, x: Tensor, filters: Tensor, zeros: Zeros) -> Tensor:
     window = checked_window(filters.shape[1:3], (node.options.stride_h, node.options.stride_w))
-    return _transposed_builtin(node, filters, window)
+    return _transposed_builtin(node, x, filters, zeros, window)
 
 
 @operator("CONV_3D_TRANSPOSE", _OPTIONS_3D)
 def conv_3d_transpose(node: Node) -> Tensor:
     filters = views.move_axis(node.input(1, rank=5), 3, 0)
-    return _transposed_builtin(node, filters, _window_3d(node, filters))
+    sums = _transposed_builtin(node, node.input(2, rank=5), filters, Zeros(), _window_3d(node, filters))
+    return activate(node, _add_bias(node, 3, sums))
 
 
 def _tail(node: Node, axis: int, taps: int, stride: int) -> int:
@@ -177,4 +221,4 @@ def transpose_conv_with_bias(node: Node) -> Tensor:
         (x.shape[axis] - 1) * stride + _tail(node, axis, taps, stride)
         for axis, taps, stride in zip((1, 2), window.size, window.stride, strict=True)
     )
-    return _add_bias(node, 2, _transposed(node, x, filters, window, size))
+    return _add_bias(node, 2, _transposed(node, x, filters, Zeros(), window, size))

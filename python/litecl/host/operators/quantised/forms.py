@@ -20,7 +20,7 @@ FORMS: dict[str, Form] = {}  # by the operator's name
 
 
 def quantised(name: str, *, types: Types = SMALL_INTEGERS, notes: str = "") -> Callable[[Build], Build]:
-    """Declares what a declared operator does when any of its tensors is quantised. Its options are the same."""
+    """Declares what an operator does when any of its tensors is quantised. Its options are the same."""
 
     def declare(build: Build) -> Build:
         FORMS[name] = Form(build, types, notes)

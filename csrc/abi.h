@@ -124,6 +124,23 @@ struct Context {
   Status (*replace_nodes)(Context*, Registration, const IntArray* nodes, Delegate*);
   void* unused[10];
   Status (*preview_partitions)(Context*, const IntArray* nodes, DelegateParams**, int* count);
+  void* also_unused[3];
+  // These two are not in hosts older than 2.14, none of which can load a node that needs them.
+  Status (*acquire_subgraph)(Context*, int index, Context** acquired);
+  Status (*release_subgraph)(Context*, int index);
+};
+
+// The host's context is a member of its C++ class for a subgraph, and these follow it there. No callback
+// gives the order of a subgraph's inputs and outputs.
+struct SubgraphLists {
+  template <typename T>
+  struct Vector {
+    const T *begin, *end, *capacity;
+  };
+  Vector<char> nodes;
+  bool consistent;
+  Vector<int> inputs;
+  Vector<int> outputs;
 };
 
 static_assert(sizeof(void*) == 8, "the TFLite ABI is declared for 64-bit hosts only");
@@ -131,6 +148,6 @@ static_assert(sizeof(Tensor) == 112 && offsetof(Tensor, buffer_handle) == 72);
 static_assert(sizeof(Node) == 80);
 static_assert(offsetof(Registration, room_to_grow) == 88);
 static_assert(offsetof(Delegate, room_to_grow) == 56);
-static_assert(offsetof(Context, preview_partitions) == 152);
+static_assert(offsetof(Context, preview_partitions) == 152 && offsetof(Context, acquire_subgraph) == 184);
 
 }  // namespace litecl::abi

@@ -100,6 +100,37 @@ py::list preview(HostContext context, const std::vector<int>& nodes) {
   return result;
 }
 
+HostContext acquire_subgraph(HostContext context, int index) {
+  abi::Context* acquired = nullptr;
+  require(context.raw->acquire_subgraph(context.raw, index, &acquired), "open a subgraph");
+  return {acquired};
+}
+
+void release_subgraph(HostContext context, int index) {
+  require(context.raw->release_subgraph(context.raw, index), "close a subgraph");
+}
+
+// Looks for the lists by the address of the first node, and follows no pointer until their lengths agree.
+py::object subgraph_ends(HostContext context, ptrdiff_t inputs, ptrdiff_t outputs) {
+  constexpr size_t kFurthest = 128;  // bytes past the context, and well inside the host's object
+  abi::Node* first = nullptr;
+  abi::Registration* registration = nullptr;
+  require(context.raw->get_node(context.raw, 0, &first, &registration), "describe a node");
+  const auto holds = [](const auto& list, ptrdiff_t count) {
+    return list.end - list.begin == count && list.end <= list.capacity;
+  };
+  for (size_t gap = 0; gap <= kFurthest; gap += sizeof(void*)) {
+    abi::SubgraphLists lists;
+    std::memcpy(&lists, reinterpret_cast<const char*>(context.raw + 1) + gap, sizeof lists);
+    if (lists.nodes.begin == reinterpret_cast<const char*>(first) && holds(lists.inputs, inputs) &&
+        holds(lists.outputs, outputs)) {
+      return py::make_tuple(std::vector<int>(lists.inputs.begin, lists.inputs.end),
+                            std::vector<int>(lists.outputs.begin, lists.outputs.end));
+    }
+  }
+  return py::none();
+}
+
 }  // namespace
 }  // namespace litecl
 
@@ -109,6 +140,10 @@ PYBIND11_MODULE(_shim, module) {
       .def("execution_plan", execution_plan)
       .def("node", describe_node)
       .def("preview", preview)
+      .def("acquire_subgraph", acquire_subgraph)
+      .def("release_subgraph", release_subgraph)
+      .def("ends", subgraph_ends)
+      .def_property_readonly("address", [](HostContext self) { return reinterpret_cast<uintptr_t>(self.raw); })
       .def("tensor", describe_tensor)
       .def("shape", [](HostContext context, size_t index) { return to_vector(tensor_at(context, index).dims); })
       .def("data", tensor_data)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import litecl
-from litecl.host.operators import OPERATORS
 from litecl.runtime import engine
 from support.builder import Model
 from support.graphs import classifier, one_node
-from support.layers import add, conv
+from support.layers import add, conv, strided_slice
 from support.oracle import TARGETS, Delegated, check
 
 
@@ -53,8 +52,32 @@ def test_the_body_of_a_loop_is_delegated():
     state = [model.feed([0.0]), model.input((3, 5))]
     results = [model.tensor(x.shape) for x in state]
     model.op("WHILE", *state, outputs=results, cond_subgraph_index=1, body_subgraph_index=2)
-    declined = {"WHILE", "LESS"} - {name for name, _ in OPERATORS}
-    assert check(model, declined=declined, then=[model.values]).plans
+    assert len(check(model, declined={"WHILE"}, then=[model.values]).plans) == 2
+
+
+def test_a_tensor_may_grow_in_a_loop():
+    model = Model()
+    condition, body = model.subgraph(), model.subgraph()
+    rows = strided_slice(
+        condition, condition.op("SHAPE", condition.input((1, 5)), dtype="int32", out_type="INT32"), (0,)
+    )
+    condition.op("LESS", rows, 8, dtype="bool", shape=())
+    x = body.input((1, 5))
+    body.op("CONCATENATION", x, body.op("TANH", x), axis=0)
+    model.op("TANH", model.op("WHILE", model.input((1, 5)), cond_subgraph_index=1, body_subgraph_index=2))
+    check(model, declined={"WHILE"}, then=[[model.noise((3, 5))], model.values])
+
+
+def test_both_branches_of_an_if_are_delegated():
+    model = Model()
+    for name in ("TANH", "EXP"):
+        branch = model.subgraph()
+        branch.op(name, branch.input((3, 5)))
+    x = model.input((3, 5))
+    positive = model.op("GREATER", model.op("SUM", x, [0, 1], keep_dims=False), 0.0, dtype="bool")
+    model.op("IF", positive, x, shape=x.shape, dtype="float32", then_subgraph_index=1, else_subgraph_index=2)
+    later = [[-model.values[0]], [model.noise((2, 7)) + 1], [model.noise((2, 7)) - 1]]
+    assert len(check(model, declined={"IF"}, then=later).plans) == 3
 
 
 def test_one_delegate_serves_interpreters_on_several_threads():

@@ -24,7 +24,7 @@ def reports(function, *arguments, tmp_path):
 
 
 @pytest.mark.parametrize("profile", ["nvidia", "cpu"])
-@pytest.mark.parametrize("function", ["variants", "network"])
+@pytest.mark.parametrize("function", ["variants", "network", "stray_indices"])
 def test_the_kernels_are_clean(function, profile, tmp_path):
     assert reports(function, profile, tmp_path=tmp_path) == ""
 

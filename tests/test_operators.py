@@ -5,21 +5,28 @@ import pytest
 
 from cases import CASES, model_of
 from cases.convolution import transpose_conv_with_bias
+from cases.resize import resampled
 from litecl.host.operators import OPERATORS
-from support.builder import Model
-from support.layers import weights, window_options
-from support.oracle import TARGETS, check
+from support.builder import Model, Quantization
+from support.layers import CPU_ONLY, on_cpu, weights, window_options
+from support.oracle import TARGETS, check, default_kernels
+
+ORACLES = {"Resampler": lambda values: list(map(resampled, values[::2], values[1::2]))}
 
 
 def test_every_declared_operator_has_cases():
     assert set(CASES) == {operator.name for operator in OPERATORS.values()}
-    assert all(name in model_of(name).operators for name in CASES)
+    assert sum(not operator.custom for operator in OPERATORS.values()) >= 125
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("operator", CASES)
 def test_operator(operator, target):
-    check(model_of(operator), **TARGETS[target])
+    model = model_of(operator)
+    assert operator in model.operators
+    check(
+        model, then=[model.values], oracle=ORACLES.get(operator), **TARGETS[target]
+    )  # twice, for those that have a state
 
 
 def test_mediapipe_transpose_conv_follows_the_oracle_through_a_resize():
@@ -54,3 +61,33 @@ def test_a_convolution_without_a_bias_adds_nothing(omitted):
         return model
 
     check(convolution(*omitted), reference=convolution(np.zeros(7, np.float32)))
+
+
+def test_local_response_normalization_has_a_window_with_two_equal_sides():
+    model = Model()
+    for radius in (0, 2):
+        x = model.input((3, 2, 5, 19))
+        model.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=radius, bias=1.5, alpha=0.3, beta=0.75)
+    check(model, oracle=default_kernels(model))
+
+
+def test_quantised_tensors_move_but_are_not_computed_with():
+    model, scheme = Model(), Quantization(0.5, 7)
+    x = model.input((2, 3, 4, 5), "int8", quantization=scheme)
+    padded = model.op("PAD", x, [[0, 0], [1, 0], [0, 2], [0, 0]], quantization=scheme)
+    model.op("ARG_MAX", padded, 1, dtype="int32", output_type="INT32")
+    model.op("CAST", model.op("PACK", x, x, axis=1, values_count=2, quantization=scheme), dtype="float32")
+    model.op("MAXIMUM", x, x, quantization=scheme)
+    parts = [model.input((3,), "uint8", quantization=Quantization(scale, 7)) for scale in (0.5, 0.25)]
+    model.op("CONCATENATION", *parts, axis=0, quantization=scheme)
+    check(model, declined={"MAXIMUM", "CONCATENATION"})
+
+
+def test_a_composite_that_cannot_be_taken_whole_is_left_to_the_host_to_call():
+    model = Model()
+    body = model.subgraph()
+    body.op("TANH", on_cpu(body, body.input((3, 5))))
+    model.composite(body, model.input((3, 5)))
+    delegated = check(model, declined={"STABLEHLO_COMPOSITE", CPU_ONLY})
+    assert f"{CPU_ONLY} in its decomposition" in delegated.declined[0].reason
+    assert delegated.plans

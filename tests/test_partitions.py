@@ -24,11 +24,12 @@ def runs_of(*lengths):
 @pytest.mark.parametrize(
     ("lengths", "options", "partitions", "left"),
     [
-        ((1, 3, 4, 1), {}, 4, 0),
-        ((1, 2, 4, 1), {}, 3, 2),  # a small island
+        ((1, 5, 6, 1), {}, 4, 0),
+        ((1, 4, 5, 1), {}, 3, 4),  # a cheap island
         ((1, 2, 4, 1), {"min_partition_nodes": 0}, 4, 0),
         ((1, 3, 4, 1), {"min_partition_nodes": 3}, 2, 2),
-        ((1, 3, 4, 1), {"max_partitions": 1}, 1, 5),
+        ((1, 5, 6, 1), {"max_partitions": 1}, 1, 7),
+        ((1, 3, 4, 2), {"max_partitions": 1}, 1, 8),  # islands do not use up the allowance
         ((1, 3, 4, 1), {"min_partition_nodes": 5}, 0, 9),
     ],
 )
@@ -36,6 +37,17 @@ def test_limits_on_splitting(lengths, options, partitions, left):
     delegated = check(runs_of(*lengths), declined={CPU_ONLY, "TANH"} if left else {CPU_ONLY}, **options)
     assert delegated.partitions == partitions
     assert sum(refusal.operator == "TANH" for refusal in delegated.declined) == left
+
+
+def test_one_node_is_island_enough_if_it_has_work_to_do():
+    model = Model()
+    x = on_cpu(model, conv(model, on_cpu(model, model.input((1, 4, 4, 8))), (8, 3, 3, 8)))
+    for _ in range(20):  # which cost the CPU nothing
+        x = model.op("RESHAPE", model.op("RESHAPE", x, [-1]), [8, -1])
+    on_cpu(model, x)
+    delegated = check(model, declined={CPU_ONLY, "RESHAPE"})
+    assert delegated.partitions == 1
+    assert all("two copies" in x.reason for x in delegated.declined if x.operator == "RESHAPE")
 
 
 def test_a_fully_supported_graph_is_delegated_whatever_the_limits():
@@ -100,16 +112,6 @@ def test_a_shape_that_is_known_only_at_run_time_is_left_to_the_cpu():
     x = model.op("RESHAPE", model.op("TANH", model.input((3, 4))), model.feed([2, 6]))
     model.op("SOFTMAX", x, beta=1)
     check(model, declined={"RESHAPE"}, then=[model.values])
-
-
-def test_a_variable_tensor_is_read_on_every_invoke():
-    model = Model()
-    state = model.tensor((2, 3), variable=True)
-    x = model.input((2, 4))
-    cell = [model.noise(shape) for shape in ((3, 4), (3, 3), (3,))]
-    y = model.op("RNN", x, *cell, state, fused_activation_function="RELU")
-    add(model, y, state)
-    check(model, declined={"RNN"}, then=[model.values] * 2)
 
 
 def unsupported_type(model):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cases.recurrent import lstm
 from litecl.kernels.select import FAMILIES, candidates
 from support.builder import Model
 from support.layers import conv, depthwise, pool, weights
@@ -28,6 +29,10 @@ LAYERS = {
         lambda m: m.op("MEAN", m.input((3, 37, 31, 7)), [1, 2], keep_dims=True),
         lambda m: m.op("MEAN", m.feed(m.noise((5, 1204)) + 1), [1], keep_dims=False),
         lambda m: pool(m, "MAX_POOL_2D", m.feed(m.noise((3, 9, 11, 19)) - 5), (5, 5), (2, 3)),
+    ],
+    "sequences": [
+        lambda m: m.op("CUMSUM", m.input((3, 9, 21)), 1, exclusive=True),
+        lambda m: lstm(m, "LSTM", m.input((3, 5)), 3, 7),
     ],
     "softmax": [
         lambda m: m.op("SOFTMAX", m.input((3, 1001)), beta=1),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from litecl.host.operators import OPERATORS
+from litecl.host.operators.declaration import ANY
 from litecl.host.operators.quantised.forms import FORMS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
@@ -12,8 +13,11 @@ _TEMPLATE = """\
 
 <!-- Written by tools/operator_table.py. Change the declarations or that script, then run it. -->
 
-litecl runs these {count} operators. Types are those of the data inputs; shapes, axes and paddings are
-integers. `litecl explain MODEL` shows what becomes of each node of a model.
+litecl runs {builtins} builtin operators and {customs} custom ones. `litecl explain MODEL` shows what becomes of
+each node of a model.
+
+Types are those of the data inputs. "Any" is {any}.
+An operator that takes quantised tensors "as stored" needs all of a node's to be quantised alike.
 
 | Operator | Types | Quantised | Notes |
 |---|---|---|---|
@@ -21,23 +25,36 @@ integers. `litecl explain MODEL` shows what becomes of each node of a model.
 
 ## Other operators
 
-Any other node is declined with a reason and runs on the CPU, so a model can split into several
-partitions, each with a copy in and a copy out. A small island of supported nodes between declined ones
-stays on the CPU too; `min_partition_nodes` and `max_partitions` change that. With `fallback=error`, a
-declined operator is an error instead. A custom operator that neither litecl nor the host knows fails in
-`allocate_tensors`.
+Any other node is declined with a reason and runs on the CPU; [shapes.md](shapes.md) says how a model is
+then split. With `fallback=error`, a declined operator is an error instead. A custom operator that neither
+litecl nor the host knows fails in `allocate_tensors`.
 
 ## Limits on every operator
 
 A node is declined when:
 
-- a data input has a type that its row does not list, or no elements;
-- an input that decides a shape is computed at run time rather than from constants;
-- its fused activation is none of RELU, RELU_N1_TO_1 and RELU6;
+- a data input has a type that its row does not list;
+- an input that decides a shape depends on data, rather than on constants and other shapes;
+- its fused activation is none of RELU, RELU_N1_TO_1 and RELU6 (recurrent layers also take TANH);
 - one of its tensors has too many elements for a 32-bit index (about 2^31).
 
-Any batch size works. Shapes are compiled in, so each new input shape compiles a new program, which is
-then cached.
+Tensors may have any rank and may be empty, and operands broadcast in full. A float16 operator computes in
+float32 and rounds its result.
+
+## Values that fail an invoke
+
+An index never reaches memory outside its tensor. These fail the invoke with the node's name and number,
+and leave the interpreter ready for another:
+
+| Cause | Operators |
+|---|---|
+| An index out of range | GATHER, GATHER_ND, EMBEDDING_LOOKUP, SCATTER_ND, SPARSE_TO_DENSE, SLICE, MaxUnpooling2D |
+| A segment number or length that is too large | UNSORTED_SEGMENT_*, REVERSE_SEQUENCE |
+| Division by zero | FLOOR_DIV; DIV and FLOOR_MOD of integers |
+| A negative exponent | POW of integers |
+
+As on the CPU, DYNAMIC_UPDATE_SLICE clamps its indices, ONE_HOT ignores those that are out of range, and
+the unsorted segment operators drop rows with negative numbers.
 """
 
 
@@ -52,9 +69,13 @@ def render() -> str:
         form = FORMS.get(operator.name)
         quantised = _names(form.types) if form else "as stored" * operator.raw
         notes = ". ".join(filter(None, (operator.notes, form and form.notes)))
-        cells = (name, _names(operator.types), quantised, notes)
+        types = "Any" if operator.types == ANY else _names(operator.types)
+        cells = (name, types, quantised, notes)
         rows.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
-    return _TEMPLATE.format(count=len(rows), rows="\n".join(rows))
+    customs = sum(operator.custom for operator in OPERATORS.values())
+    return _TEMPLATE.format(
+        builtins=len(rows) - customs, customs=customs, any=_names(ANY), rows="\n".join(rows)
+    )
 
 
 if __name__ == "__main__":

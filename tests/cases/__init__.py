@@ -1,6 +1,34 @@
-"""For each operator, a function that adds many independent nodes of it to a model."""
+"""For each operator, functions that add many independent nodes of it to a model."""
 
-from cases import arithmetic, constants, convolution, movement, reduction, resize
+from cases import (
+    arithmetic,
+    composite,
+    constants,
+    convolution,
+    indexing,
+    logic,
+    movement,
+    recurrent,
+    reduction,
+    resize,
+    shapes,
+    slicing,
+)
 from cases.registry import CASES, model_of
 
-__all__ = ["CASES", "arithmetic", "constants", "convolution", "model_of", "movement", "reduction", "resize"]
+__all__ = [
+    "CASES",
+    "arithmetic",
+    "composite",
+    "constants",
+    "convolution",
+    "indexing",
+    "logic",
+    "model_of",
+    "movement",
+    "recurrent",
+    "reduction",
+    "resize",
+    "shapes",
+    "slicing",
+]

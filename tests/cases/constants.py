@@ -7,6 +7,7 @@ from support.sparse import sparse_constant
 def dequantize(model, name):
     for shape in [(1,), (3, 5, 7, 3), (33,)]:
         add(model, model.input(shape), model.op(name, model.noise(shape, "float16"), dtype="float32"))
+    model.op(name, model.input((3, 19), "float16"), dtype="float32")
 
 
 @cases("DENSIFY")

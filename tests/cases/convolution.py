@@ -1,3 +1,4 @@
+import itertools
 import struct
 
 from cases.registry import cases, spread
@@ -117,3 +118,49 @@ def mediapipe_transpose_conv(model, _):
     for size in (2, 3, 4):  # the doubling that Keras writes, of an odd and an even extent
         x = model.input((1, 3, 4, 3))
         transpose_conv_with_bias(model, x, (2, size, size, 3), (2, 2), "SAME", (1, 6, 8, 2))
+
+
+@cases("BATCH_MATMUL")
+def batch_matmul(model, name):
+    batches = [((), ()), ((3,), (3,)), ((2, 3), ()), ((), (2, 3)), ((2, 1), (1, 3)), ((2, 1, 2), (3, 1))]
+    sizes = {"m": (1, 5, 19), "k": (3, 8, 37), "n": (2, 7, 33)}  # never square
+    adjoints = list(itertools.product((False, True), repeat=2))
+    for case in spread(
+        model, 12, batches=batches, adjoints=adjoints, b=("input", "input", "constant"), **sizes
+    ):
+        matrices = zip(case.batches, ((case.m, case.k), (case.k, case.n)), case.adjoints, strict=True)
+        a, b = ((*batch, *matrix[:: -1 if adjoint else 1]) for batch, matrix, adjoint in matrices)
+        model.op(
+            name, model.input(a), weights(model, b, case.b), adj_x=case.adjoints[0], adj_y=case.adjoints[1]
+        )
+    x = model.input((2, 3, 5))
+    model.op(name, x, x, adj_x=False, adj_y=True)
+
+
+@cases("CONV_3D", "CONV_3D_TRANSPOSE")
+def conv_3d(model, name):
+    for case in spread(
+        model,
+        6,
+        batch=(1, 2),
+        size=((1, 1, 1), (3, 3, 3), (2, 1, 3), (1, 4, 2)),
+        stride=((1, 1, 1), (2, 2, 2), (1, 3, 2)),
+        dilation=((1, 1, 1), (1, 1, 1), (2, 1, 3)),
+        extra=((0, 0, 0), (3, 1, 4), (2, 5, 1)),
+        channels=(1, 3, 8),
+        outputs=(1, 5, 8),
+        **{key: _WINDOWS[key] for key in ("padding", "activation", "filters", "bias")},
+    ):
+        options = {"padding": case.padding, "fused_activation_function": case.activation}
+        for axis, stride, gap in zip("dhw", case.stride, case.dilation, strict=True):
+            options |= {f"stride_{axis}": stride, f"dilation_{axis}_factor": gap}
+        bias = [weights(model, (case.outputs,), case.bias)] if case.bias else []
+        if name == "CONV_3D":
+            filters = weights(model, (*case.size, case.channels, case.outputs), case.filters)
+            model.op(name, _input(model, case, case.channels), filters, *bias, **options)
+        else:
+            filters = weights(model, (*case.size, case.outputs, case.channels), case.filters)
+            case.space = [1 + extra for extra in case.extra]
+            case.size = [(size - 1) * gap + 1 for size, gap in zip(case.size, case.dilation, strict=True)]
+            x = model.input((case.batch, *case.space, case.channels))
+            model.op(name, _transposed_shape(model, case), filters, x, *bias, dtype="float32", **options)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.registry import cases
+from cases.registry import cases, typed_cases
 
 _PADDINGS = [
     ((1,), [[2, 3]]),
@@ -80,3 +80,71 @@ def mirror_pad(model, name):
 def depth_to_space(model, name):
     for shape, block in [((1, 1, 1, 4), 2), ((3, 2, 5, 27), 3), ((1, 3, 2, 64), 2), ((3, 2, 3, 5), 1)]:
         model.op(name, model.input(shape), block_size=block)
+
+
+# For operators that need no cases of their own: the shape of an input, other inputs, and options.
+_PLAIN = {
+    "RESHAPE": [((3, 5, 7), [[5, -1]], {})],
+    "SQUEEZE": [((3, 1, 7), [], {"squeeze_dims": [1]})],
+    "PAD": [((3, 19), [[[1, 0], [2, 3]]], {})],
+    "MIRROR_PAD": [((3, 19), [[[1, 0], [2, 3]]], {"mode": "REFLECT"})],
+    "DEPTH_TO_SPACE": [((2, 3, 1, 20), [], {"block_size": 2})],
+    "SPACE_TO_DEPTH": [(shape, [], {"block_size": n}) for shape, n in [((3, 6, 9, 5), 3), ((1, 2, 4, 8), 2)]],
+    "EXPAND_DIMS": [((3, 19), [-1], {}), ((), [0], {}), ((2, 3, 1, 2, 5), [[2]], {}), ((3, 4), [-3], {})],
+    "TRANSPOSE": [
+        ((3, 5, 19), [[1, 0, 2]], {}),
+        ((17, 33), [[1, 0]], {}),
+        ((2, 3, 4, 5), [[0, -1, 1, 2]], {}),
+        ((2, 3, 1, 4, 2, 5), [[5, 2, 0, 4, 1, 3]], {}),
+        ((7,), [[0]], {}),
+    ],
+    "BROADCAST_TO": [
+        ((3, 1, 19), [[2, 3, 4, 19]], {}),
+        ((), [[3, 5]], {}),
+        ((2, 1, 3, 1), [np.array([2, 1, 2, 4, 3, 5], np.int64)], {}),
+    ],
+    "TILE": [((3, 5), [[2, 4]], {}), ((2, 1, 3, 2, 1, 8), [[1, 3, 2, 1, 2, 1]], {}), ((1,), [[9]], {})],
+    "REVERSE_V2": [((3, 5, 19), [[1]], {}), ((3, 32), [[-1]], {}), ((2, 3, 4, 2, 1, 3), [[1, 2]], {})],
+    "SPACE_TO_BATCH_ND": [
+        ((3, 4, 5, 3), [[2, 3], [[1, 1], [0, 1]]], {}),
+        ((1, 2, 2, 8), [[2, 2], [[0, 0], [0, 0]]], {}),
+        ((2, 7, 5), [[3], [[2, 0]]], {}),
+    ],
+    "BATCH_TO_SPACE_ND": [
+        ((12, 3, 2, 3), [[2, 3], [[1, 1], [0, 2]]], {}),
+        ((4, 1, 1, 8), [[2, 2], [[0, 0], [0, 0]]], {}),
+        ((6, 3, 5), [[3], [[2, 0]]], {}),
+    ],
+    "SLICE": [
+        ((3, 5, 19), [[1, 0, 2], [2, -1, 16]], {}),
+        ((2, 3, 4, 2, 5), [np.array([0, 1, 3, 0, 1]), np.array([-1, 2, 1, 2, 3])], {}),
+        ((7,), [[0], [7]], {}),
+    ],
+    "MATRIX_DIAG": [((2, 3, 5), [], {}), ((1,), [], {}), ((17,), [], {})],
+    "ZEROS_LIKE": [((3, 19), [], {}), ((), [], {})],
+}
+
+
+@typed_cases(*_PLAIN)
+def plain(model, name, dtype):
+    for shape, others, options in _PLAIN[name]:
+        yield model.op(name, model.input(shape, dtype), *others, **options)
+    yield model.op(name, model.noise(shape, dtype), *others, **options)
+
+
+@typed_cases("PACK", "CONCATENATION")
+def join(model, name, dtype):
+    for shape, count, axis in [((3, 19), 2, 1), ((2, 3, 1, 2, 4), 3, -1), ((5,), 11, 0), ((3, 8), 1, -2)]:
+        options = {"values_count": count} if name == "PACK" else {}
+        yield model.op(name, *(model.input(shape, dtype) for _ in range(count)), axis=axis, **options)
+
+
+@cases("PACK")
+def pack_scalars(model, name):
+    model.op(name, model.input(()), 2.0, model.input(()), axis=0, values_count=3)
+
+
+@typed_cases("DILATE")
+def dilate(model, name, dtype):
+    for shape, gaps in [((3, 5), [2, 3]), ((2, 1, 8), [3, 2, 1]), ((4,), [1])]:
+        yield model.op(name, model.input(shape, dtype), gaps, model.input((), dtype))

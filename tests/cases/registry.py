@@ -3,22 +3,47 @@
 import zlib
 from types import SimpleNamespace
 
+from litecl.host.operators import OPERATORS
 from support.builder import Model
+from support.oracle import runs_on_reference
 
-CASES = {}  # by operator: function(model, operator)
+CASES = {}  # by operator: functions of (model, operator)
 
 
 def cases(*operators):
     def declare(function):
-        CASES.update(dict.fromkeys(operators, function))
+        for operator in operators:
+            CASES.setdefault(operator, []).append(function)
         return function
+
+    return declare
+
+
+def typed_cases(*operators):
+    """For a generator of (model, operator, dtype) that yields after each case.
+
+    The operator's first type gets every case. Each other type that the oracle knows gets the first case.
+    """
+
+    def declare(generator):
+        def add(model, name):
+            first, *others = (dtype.name for dtype in OPERATORS[name, False].types)
+            list(generator(model, name, first))
+            for dtype in others:
+                next(generator(trial := Model(), name, dtype))
+                if runs_on_reference(trial):
+                    next(generator(model, name, dtype))
+
+        cases(*operators)(add)
+        return generator
 
     return declare
 
 
 def model_of(operator):
     model = Model(seed=zlib.crc32(operator.encode()))
-    CASES[operator](model, operator)
+    for function in CASES[operator]:
+        function(model, operator)
     return model
 
 

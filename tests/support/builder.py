@@ -11,11 +11,19 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 _TABLES = {
     "AVERAGE_POOL_2D": "Pool2DOptions",
     "MAX_POOL_2D": "Pool2DOptions",
-    "MEAN": "ReducerOptions",
+    "L2_POOL_2D": "Pool2DOptions",
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"), "ReducerOptions"),
+    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "ReducerOptions"),
+    "CONV_3D_TRANSPOSE": "Conv3DOptions",
+    "L2_NORMALIZATION": "L2NormOptions",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
 }
+_OLDEST = {"BROADCAST_TO": 2}  # versions
 _ENUMS = {
     "padding": schema.Padding,
     "fusedActivationFunction": schema.ActivationFunctionType,
+    "outputType": schema.TensorType,
+    "outType": schema.TensorType,
     "mode": schema.MirrorPadMode,
     "weightsFormat": schema.FullyConnectedOptionsWeightsFormat,
 }
@@ -61,6 +69,8 @@ class Subgraph:
             limits = np.iinfo(dtype)
             return self.random.integers(max(limits.min, -(2**15)), min(limits.max, 2**15), shape, dtype, True)
         values = self.random.standard_normal(shape)
+        if dtype.kind == "c":
+            values = values + 1j * self.random.standard_normal(shape)
         return np.asarray(values > 0 if dtype.kind == "b" else values, dtype)
 
     def tensor(self, shape, dtype="float32", *, name="", quantization=None, variable=False, **fields):
@@ -90,6 +100,14 @@ class Subgraph:
         self.values.append(values)
         return self.inputs[-1]
 
+    def integers(self, low, high, shape, dtype="int32"):
+        """An input of values from `low` up to but not including `high`."""
+        return self.feed(np.asarray(self.random.integers(low, high, shape), dtype))
+
+    def results(self, count, dtype="float32"):
+        """Tensors for the `outputs` of a node that has several."""
+        return [self.tensor((), dtype, name=f"result {len(self._tensors)}") for _ in range(count)]
+
     def constant(self, values, *, shape=None, dtype=None, **details):
         """`shape` and `dtype` are for values that are stored packed."""
         values = _array(values)
@@ -97,7 +115,7 @@ class Subgraph:
         details.setdefault("name", str(values.tolist()) if values.size <= 12 else f"const{list(shape)}")
         return self.tensor(shape, dtype or values.dtype, buffer=self.model.store(values), **details)
 
-    def op(self, name, *inputs, shape=None, dtype=None, quantization=None, outputs=None, **options):
+    def op(self, name, /, *inputs, shape=None, dtype=None, quantization=None, outputs=None, **options):
         """Adds a node and returns its result, or the list `outputs` if that is given.
 
         An input is a tensor, None for an omitted one, or the values of a constant. Options have the
@@ -109,10 +127,12 @@ class Subgraph:
         described += [f"{key}={value}" for key, value in options.items()]
         results = outputs
         if outputs is None:
+            if name == "SLICE" and shape is None:
+                shape = ()  # its kernel insists on any shape that is declared
             shape, label = given[0].shape if shape is None else shape, f"{name}({', '.join(described)})"
             results = [self.tensor(shape, dtype or given[0].dtype, name=label, quantization=quantization)]
         node = schema.OperatorT(
-            opcodeIndex=self.model.opcode(name, options.pop("version", 1)),
+            opcodeIndex=self.model.opcode(name, options.pop("version", _OLDEST.get(name, 1))),
             inputs=[x.index if x else -1 for x in inputs],
             outputs=[x.index for x in results],
         )
@@ -122,6 +142,12 @@ class Subgraph:
             self._unread.pop(x, None)
         self._unread.update(dict.fromkeys(results))
         return results[0] if outputs is None else outputs
+
+    def composite(self, body, *inputs):
+        """The results of a node whose decomposition is the subgraph `body`."""
+        results = [self.tensor(x.shape, x.dtype) for x in body.outputs]
+        options = {"decomposition_subgraph_index": body.index, "composite_attributes": [0, 0, 1, 0, 0, 36, 1]}
+        return self.op("STABLEHLO_COMPOSITE", *inputs, outputs=results, name="test.composite", **options)
 
     def output(self, *tensors):
         self._outputs += tensors
@@ -218,15 +244,18 @@ def _set_options(node, name, options):
     if "custom" in options:
         node.customOptions = list(options["custom"])
     elif options:
-        tables = {table.lower(): table for table in vars(schema.BuiltinOptions)}
+        tables = {
+            table.lower(): table for table in [*vars(schema.BuiltinOptions), *vars(schema.BuiltinOptions2)]
+        }
         table = _TABLES.get(name) or tables[name.replace("_", "").lower() + "options"]
         fields = {}
         for key, value in options.items():
             first, *rest = key.split("_")
             field = first + "".join(map(str.title, rest))
             fields[field] = getattr(_ENUMS[field], value) if field in _ENUMS else value
-        node.builtinOptionsType = getattr(schema.BuiltinOptions, table)
-        node.builtinOptions = getattr(schema, f"{table}T")(**fields)
+        union = "" if hasattr(schema.BuiltinOptions, table) else "2"
+        setattr(node, f"builtinOptions{union}Type", getattr(getattr(schema, f"BuiltinOptions{union}"), table))
+        setattr(node, f"builtinOptions{union}", getattr(schema, f"{table}T")(**fields))
 
 
 def _signature(key, subgraph):

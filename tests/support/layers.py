@@ -58,6 +58,30 @@ def add(graph, a, b):
     return binary(graph, "ADD", a, b)
 
 
+def strided_slice(model, x, index, offset=False):
+    """A node for `x[index]`, with the masks that a converter would write."""
+    masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
+    entries = []
+    for place, item in enumerate(index):
+        span = (
+            item
+            if isinstance(item, slice)
+            else slice(item, item + 1)
+            if isinstance(item, int)
+            else slice(0, 0)
+        )
+        tests = (span.start is None, span.stop is None, item is ..., item is None, isinstance(item, int))
+        masks = {mask: bits | test << place for (mask, bits), test in zip(masks.items(), tests, strict=True)}
+        entries.append((span.start or 0, span.stop or 0, span.step or 1))
+    return model.op("STRIDED_SLICE", x, *map(list, zip(*entries, strict=True)), **masks, offset=offset)
+
+
+def layer_norm(graph, x):
+    mean = graph.op("MEAN", x, [-1], keep_dims=True)
+    variance = graph.op("MEAN", graph.op("SQUARED_DIFFERENCE", x, mean), [-1], keep_dims=True)
+    return binary(graph, "MUL", binary(graph, "SUB", x, mean), graph.op("RSQRT", add(graph, variance, 1e-6)))
+
+
 CPU_ONLY = "CAST"  # the operator of the nodes that `on_cpu` adds
 
 

@@ -13,6 +13,7 @@ from litecl.cli.models import runner
 # Delegate options for the device's own kernels, and for a GPU's kernels on whatever device there is.
 TARGETS = {"native": {}, "nvidia": {"emulate": "nvidia"}}
 
+_HALF_STEP = 2**-10  # a float16 result may round the other way
 _PLAIN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 
@@ -47,7 +48,7 @@ class Delegated:
         return [step for plan in self.plans for launch in plan.launches for step in launch.steps]
 
     def run(self, values, signature=None):
-        return _run(self.interpreter, values, signature)
+        return run(self.interpreter, values, signature)
 
     def assert_delegated(self, declined=()):
         """All nodes were taken, but for some of each of the operators in `declined`."""
@@ -56,34 +57,62 @@ class Delegated:
         assert bool(self.partitions) == (len(first.declined) < first.nodes)
 
 
-def check(model, *, declined=(), then=(), reference=None, **options):
+def check(model, *, declined=(), then=(), reference=None, oracle=None, slack=0, **options):
     """Asserts that a Model is delegated and computes what the oracle does. Returns its Delegated.
 
     `declined` names the operators that are expected to stay on the CPU. `then` lists more inputs to
     run after the model's own, in the same interpreter and of any shapes.
-    `reference` is a twin for the oracle to run, for a model that it cannot. The rest go to Delegated.
+    `reference` is a twin for the oracle to run, for a model that it cannot. `oracle` replaces the host's
+    with a function from inputs to outputs. Floats that are all within `slack` pass, however small they are.
+    The rest go to Delegated.
     """
     content = model.build(infer_shapes=reference is None)
     delegated = Delegated(content, **options)
     delegated.assert_delegated(declined)
-    resolver = OpResolverType.AUTO if (reference or model).has_custom_operator else OpResolverType.BUILTIN_REF
-    oracle = Interpreter(
-        model_content=reference.build() if reference else content, experimental_op_resolver_type=resolver
-    )
+    if not oracle:
+        twin = reference.build() if reference else content
+        host = (
+            Interpreter(model_content=twin)
+            if (reference or model).has_custom_operator
+            else reference_of(twin)
+        )
     floats = FP32_BOUND if delegated.options.precision == "fp32" else HALF_BOUND
 
     runs = [(model, values, None) for values in (model.values, *then)]
     runs += [(subgraph, subgraph.values, key) for key, subgraph in model.signatures.items()]
     for number, (subgraph, values, key) in enumerate(runs):
-        results = zip(subgraph.outputs, delegated.run(values, key), _run(oracle, values, key), strict=True)
+        expected = oracle(values) if oracle else run(host, values, key)
+        results = zip(subgraph.outputs, delegated.run(values, key), expected, strict=True)
         wrong = []
         for tensor, got, wanted in results:
             error = relative_error(got, wanted)
-            if error > (floats if wanted.dtype.kind in "fc" else 0):
+            if slack and wanted.dtype.kind == "f" and error < np.inf and np.allclose(got, wanted, 0, slack):
+                continue
+            bound = max(floats, _HALF_STEP * (wanted.dtype == np.float16))
+            if error > (bound if wanted.dtype.kind in "fc" else 0):
                 kernels = [step.kernel for step in delegated.steps if step.tensor == tensor.name]
                 wrong.append(f"{tensor.name} by {kernels}: error {error:.3g}, {got.shape} for {wanted.shape}")
         assert not wrong, "\n".join([f"run {number} differs from the oracle:", *wrong])
     return delegated
+
+
+def reference_of(content):
+    return Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+
+
+def default_kernels(model):
+    """An `oracle` of the kernels that run when there is no delegate at all."""
+    return lambda values: run(
+        Interpreter(model_content=model.build(), experimental_op_resolver_type=_PLAIN), values
+    )
+
+
+def runs_on_reference(model):
+    try:
+        run(reference_of(model.build(infer_shapes=False)), model.values)
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
 def compile_only(model, **options):
@@ -94,7 +123,7 @@ def compile_only(model, **options):
     return delegated
 
 
-def _run(interpreter, values, signature):
+def run(interpreter, values, signature=None):
     if signature:
         call = interpreter.get_signature_runner(signature)
         results = call(**{f"x{number}": value for number, value in enumerate(values)})

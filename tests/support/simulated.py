@@ -1,14 +1,18 @@
 """What test_oclgrind.py runs inside Oclgrind: tiny shapes, since it interprets every instruction."""
 
+import contextlib
 import dataclasses
 from unittest import mock
 
+import numpy as np
+
+from cases.recurrent import lstm
 from litecl import compiler
 from litecl.device.features import Feature
 from litecl.device.profiles import PROFILES
 from litecl.kernels.select import FAMILIES, candidates
 from support.builder import Model
-from support.graphs import classifier
+from support.graphs import INDEXED, classifier
 from support.layers import add, conv, depthwise, pool
 from support.oracle import Delegated, check
 from support.variants import check_variants, choosing, covering_sample, job_of, parameters_of
@@ -18,6 +22,16 @@ _LAYERS = [
     lambda m: depthwise(m, m.input((2, 3, 9, 5)), (1, 3, 3, 5), stride=(1, 2)),
     lambda m: pool(m, "MAX_POOL_2D", m.input((1, 5, 5, 5)), (5, 5), (3, 3)),
     lambda m: m.op("MEAN", m.feed(m.noise((3, 76)) + 1), [1], keep_dims=False),
+    lambda m: m.op("CUMSUM", m.input((2, 3, 5)), 1, exclusive=True),
+    lambda m: lstm(
+        m,
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        m.input((2, 3, 2)),
+        2,
+        5,
+        ("peephole", "norm", "projection"),
+        time_major=False,
+    ),
     lambda m: m.op("SOFTMAX", m.input((3, 37)), beta=1),
 ]
 
@@ -66,6 +80,17 @@ def storage(kind):
         device, extensions=device.extensions - {Feature.IMAGE_FROM_BUFFER}
     )
     assert kind in check(classifier((2, 5, 3, 3)), **options).plans[0].storages
+
+
+def stray_indices(profile):
+    """Every operator that takes indices, with good ones and then with the worst."""
+    for build in INDEXED.values():
+        model = Model()
+        build(model, model.feed([1, 0]))
+        delegated = check(model, **_options(profile))
+        for stray in (-(2**31), 2**31 - 1):
+            with contextlib.suppress(RuntimeError):
+                delegated.run([np.array([1, stray], np.int32), *model.values[1:]])
 
 
 def planted_fault(profile, old, new):

@@ -18,13 +18,12 @@ def family_of(label):
 
 
 def job_of(layer, **options):
-    """The job for the one kernel that `layer(model)` needs."""
+    """The job for the last kernel that `layer(model)` needs."""
     model = Model()
     layer(model)
     with mock.patch.object(compiler, "select", wraps=compiler.select) as select:
         compile_only(model, **options)
-    [call] = select.call_args_list
-    return call.args[0]
+    return select.call_args.args[0]
 
 
 def parameters_of(variant):

@@ -15,11 +15,11 @@ from litecl.graph import elementwise as ew
 from litecl.graph import heavy, views
 from litecl.graph.elementwise import Map
 from litecl.graph.heavy import Combiner, Heavy
-from litecl.graph.tensor import INT32, INT64, Array, Tensor, constant, limits
+from litecl.graph.tensor import INT32, INT64, Array, Tensor, limits
 
 _LONGEST_SCAN = 128  # that one thread does alone
 _MOST_RUNS = 32  # in one merge
-_INT_MIN, _INT_MAX = limits(INT32)
+_INT_MIN = limits(INT32)[0]
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,10 @@ def cumulative_sum(x: Tensor, axis: int, exclusive: bool) -> Tensor:
 
 
 def arg_extreme(x: Tensor, axis: int, largest: bool) -> Tensor:
-    """The position of the first largest or smallest value. A NaN wins only in the first place."""
+    """The position of the first largest or smallest value. NaNs lose to any number."""
     ranks = _ranks(x) if largest else _invert(_ranks(x))
     if x.dtype.kind == "f":
-        first = ew.equal(views.positions(x.shape, axis), 0)
-        ranks = ew.select(ew.equal(x, x), ranks, ew.select(first, constant(_INT_MAX, INT32), _INT_MIN))
+        ranks = ew.select(ew.equal(x, x), ranks, _INT_MIN)
     return _position(heavy.reduce(_keys(ranks, axis), [axis], "max"))
 
 

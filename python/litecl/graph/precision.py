@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from litecl.graph.heavy import Conv, Depthwise, Heavy, Reduce
+from litecl.graph.ordering import Scan, Segments
 from litecl.graph.tensor import Tensor, topological
 
 
@@ -25,7 +26,7 @@ def must_stay_wide(outputs: Iterable[Tensor]) -> set[Tensor]:
         derived = not isinstance(tensor.op, Heavy) and any(
             operand in statistics and operand.size >= tensor.size for operand in tensor.operands
         )
-        if derived or (isinstance(tensor.op, Reduce) and not _is_maximum(tensor)):
+        if derived or (isinstance(tensor.op, Reduce | Scan | Segments) and not _is_maximum(tensor)):
             statistics.add(tensor)
     return wide | statistics
 

@@ -78,7 +78,7 @@ class Claim:
         folded = set(self._folded)
         computed = [self._subgraph.nodes[index] for index in nodes if index not in folded]
         # Other partitions hold the constants themselves, so only the model's outputs need writing.
-        unread = {index for index in outputs if index in self._constants} - self._subgraph.outputs
+        unread = {index for index in outputs if index in self._constants} - set(self._subgraph.outputs)
         wanted = [index for index in outputs if index not in unread]
         partition = Partition(
             self._engine, self._subgraph, self._constants, self._from_shapes, computed, inputs, wanted
@@ -120,20 +120,20 @@ class Claim:
             ([index for index in nodes if index in self._work], [*inputs, *outputs])
             for nodes, inputs, outputs in context.preview(self.nodes)
         ]
-        for rank, (nodes, edge) in enumerate(sorted(parts, key=lambda part: len(part[0]), reverse=True)):
-            if options.max_partitions and rank >= options.max_partitions:
-                reason = f"its partition is not among the {options.max_partitions} largest (max_partitions)"
+        kept = 0
+        for nodes, edge in sorted(parts, key=lambda part: len(part[0]), reverse=True):
+            if options.min_partition_nodes is None and self._is_island(nodes) and self._is_cheap(nodes, edge):
+                reason = (
+                    "it is in an island between declined nodes, with too little work to pay for two copies"
+                )
             elif len(nodes) < (options.min_partition_nodes or 0):
                 reason = (
                     f"its partition has fewer than {options.min_partition_nodes} nodes (min_partition_nodes)"
                 )
-            elif (
-                options.min_partition_nodes is None and self._is_island(nodes) and self._is_cheap(nodes, edge)
-            ):
-                reason = (
-                    "it is in an island between declined nodes, with too little work to pay for two copies"
-                )
+            elif options.max_partitions and kept == options.max_partitions:
+                reason = f"its partition is not among the {options.max_partitions} largest (max_partitions)"
             else:
+                kept += 1
                 continue
             self._reasons.update(dict.fromkeys(nodes, reason))
 

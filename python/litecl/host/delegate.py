@@ -10,7 +10,7 @@ from litecl.host.claim import Claim, Report
 from litecl.options import parse_options
 from litecl.runtime.engine import Engine
 
-_MOST_REPORTS = 256  # one delegate may serve any number of interpreters in its life
+_MOST_REPORTS = 16384  # more than any model has subgraphs, yet a delegate may serve interpreters without end
 
 
 class Delegate:

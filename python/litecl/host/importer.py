@@ -10,6 +10,7 @@ from litecl.errors import Declined, require
 from litecl.graph import elementwise as ew
 from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Shape, Tensor, constant, placeholder, topological
 from litecl.host.model import Subgraph
+from litecl.host.operators.composite import COMPOSITE
 from litecl.host.operators.declaration import HostNode, Node, Operator
 from litecl.host.operators.quantised.forms import in_quantised_form
 
@@ -43,11 +44,11 @@ class Importer:
         require(min(node.outputs, default=-1) >= 0, "an output is missing")
         if form := in_quantised_form(node, self._subgraph.tensors):
             node = form
-        else:
+        elif node.name != COMPOSITE:
             self._check_quantization(node, node.operator)
         assert node.operator
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
-        view = Node(node, inputs, self._subgraph.tensors)
+        view = Node(node, inputs, self._subgraph.tensors, lambda: self._decompose(node))
         result = node.operator.build(view)
         results = [result] if isinstance(result, Tensor) else result
 
@@ -59,6 +60,20 @@ class Importer:
         self.values.update(outputs | view.updates)
         self.updated.update(dict.fromkeys(view.updates))
         self.faults += [(x, f"{node.name} (node {node.index}) failed: {cause}") for x, cause in view.faults]
+
+    def _decompose(self, node: HostNode) -> list[Tensor]:
+        require(node.index in self._subgraph.decompositions, "its decomposition cannot be read")
+        require(min(node.inputs, default=0) >= 0, "an input is missing")
+        subgraph, inputs = self._subgraph.decompositions[node.index]
+        require(not any(x.variable for x in subgraph.tensors.values()), "its decomposition has a state")
+        inner = Importer(subgraph, dict(zip(inputs, map(self.value, node.inputs), strict=True)))
+        for part in subgraph.nodes.values():
+            try:
+                inner.add(part)
+            except Declined as refusal:
+                raise Declined(f"{part.name} in its decomposition was declined: {refusal}") from None
+        self.faults += inner.faults
+        return [inner.value(index) for index in subgraph.outputs]
 
     def _check_quantization(self, node: HostNode, operator: Operator) -> None:
         tensors = [self._subgraph.tensors[index] for index in (*node.inputs, *node.outputs) if index >= 0]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from litecl._shim import Context
 from litecl.host import codes
 from litecl.host.operators import OPERATORS
+from litecl.host.operators.composite import COMPOSITE
 from litecl.host.operators.declaration import HostNode
 from litecl.host.tensors import HostTensor
 
@@ -16,15 +18,44 @@ from litecl.host.tensors import HostTensor
 class Subgraph:
     nodes: dict[int, HostNode]  # in execution order
     tensors: dict[int, HostTensor]
-    outputs: frozenset[int]
+    outputs: tuple[int, ...]
+    # For each composite node whose decomposition could be read: that subgraph, and its inputs.
+    decompositions: dict[int, tuple[Subgraph, list[int]]]
 
 
 def read_subgraph(context: Context) -> Subgraph:
-    nodes = {index: _read_node(context, index) for index in context.execution_plan()}
-    used = {index for node in nodes.values() for index in (*node.inputs, *node.outputs) if index >= 0}
+    plan = context.execution_plan()
     # Hosts do not list a subgraph's outputs, but they are what leaves a partition of all its nodes.
-    outputs = frozenset(index for _, _, leaving in context.preview(list(nodes)) for index in leaving)
-    return Subgraph(nodes, {index: _read_tensor(context, index) for index in used}, outputs)
+    outputs = [index for _, _, leaving in context.preview(plan) for index in leaving]
+    return _read(context, plan, outputs, {context.address})
+
+
+def _read(context: Context, plan: Iterable[int], outputs: list[int], callers: set[int]) -> Subgraph:
+    nodes = {index: _read_node(context, index) for index in plan}
+    used = {index for node in nodes.values() for index in (*node.inputs, *node.outputs) if index >= 0}
+    tensors = {index: _read_tensor(context, index) for index in used.union(outputs)}
+    composites = (node for node in nodes.values() if node.name == COMPOSITE and node.data)
+    read = {node.index: _read_decomposition(context, node, callers) for node in composites}
+    return Subgraph(nodes, tensors, tuple(outputs), {index: x for index, x in read.items() if x})
+
+
+def _read_decomposition(
+    context: Context, node: HostNode, callers: set[int]
+) -> tuple[Subgraph, list[int]] | None:
+    number = node.options.subgraph
+    inner = context.acquire_subgraph(number)
+    if inner.address in callers:  # releasing it would close it for its caller too
+        return None
+    try:
+        plan = inner.execution_plan()
+        # If it was claimed already, its own nodes are still there, before those of the delegate.
+        delegates = [index for index in plan if _read_node(inner, index).name == "DELEGATE"]
+        if not plan or not (ends := inner.ends(len(node.inputs), len(node.outputs))):
+            return None
+        original = range(min(delegates)) if delegates else plan
+        return _read(inner, original, ends[1], callers | {inner.address}), ends[0]
+    finally:
+        context.release_subgraph(number)
 
 
 def _read_node(context: Context, index: int) -> HostNode:

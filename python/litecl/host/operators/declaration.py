@@ -75,16 +75,29 @@ class HostNode:
     outputs: tuple[int, ...]
     data: bytes  # its options
 
+    @cached_property
+    def options(self) -> SimpleNamespace:
+        assert self.operator
+        layout = self.operator.layout
+        require(len(self.data) >= layout.size, "its options are missing")
+        names = (field.partition(":")[0] for field in self.operator.options.split())
+        return SimpleNamespace(**dict(zip(names, layout.unpack_from(self.data), strict=True)))
+
 
 class Node:
     """A node's inputs and options. Asking for what is not there, or not right, declines the node."""
 
     def __init__(
-        self, node: HostNode, inputs: Sequence[Tensor | None], tensors: Mapping[int, HostTensor]
+        self,
+        node: HostNode,
+        inputs: Sequence[Tensor | None],
+        tensors: Mapping[int, HostTensor],
+        decompose: Callable[[], list[Tensor]],
     ) -> None:
         assert node.operator
         self._operator = node.operator
         self.name = node.name
+        self.decompose = decompose  # the results of a composite's subgraph
         self._node = node
         self._inputs = inputs
         self._tensors = tensors
@@ -92,12 +105,9 @@ class Node:
         self.faults: list[tuple[Tensor, str]] = []  # bool scalars that fail the invoke, and their causes
         self.updates: dict[int, Tensor] = {}  # new values of variables, by the host's tensor index
 
-    @cached_property
+    @property
     def options(self) -> SimpleNamespace:
-        layout = self._operator.layout
-        require(len(self._node.data) >= layout.size, "its options are missing")
-        names = (field.partition(":")[0] for field in self._operator.options.split())
-        return SimpleNamespace(**dict(zip(names, layout.unpack_from(self._node.data), strict=True)))
+        return self._node.options
 
     def has(self, index: int) -> bool:
         return index < len(self._inputs) and self._inputs[index] is not None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -11,8 +10,8 @@ from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph import ordering, views
 from litecl.graph.heavy import Combiner
-from litecl.graph.tensor import BOOL, FLOAT32, INT32, Shape, Tensor, constant
-from litecl.host.operators.declaration import INTEGERS, SMALL_INTEGERS, Node, mover, normal_axis, operator
+from litecl.graph.tensor import BOOL, FLOAT32, INT8, INT32, UINT8, Shape, Tensor, constant
+from litecl.host.operators.declaration import INTEGERS, Node, mover, normal_axis, operator
 
 _OUT_OF_RANGE = "an index is out of range"
 
@@ -40,24 +39,15 @@ def embedding_lookup(node: Node) -> Tensor:
 
 
 def _offsets(node: Node, points: Tensor, shape: Shape) -> tuple[Tensor, int, Shape]:
-    """Points in the first axes of `shape` as offsets; how many places those axes have; the other axes.
-
-    As on the CPU, a coordinate may run over into the next row as long as the offset is in range.
-    """
+    """Points in the first axes of `shape` as offsets; how many places those axes have; the other axes."""
     require(points.rank and 0 < points.shape[-1] <= len(shape), "the indices do not match the tensor's rank")
     depth = points.shape[-1]
-    count = math.prod(shape[:depth])
-    require(count * (depth + 1) < 2**31, "a tensor is too large for 32-bit indices")
-    terms, negative = [], []
-    for axis, coordinate in enumerate(views.unstack(points, points.rank - 1)):
-        stride = math.prod(shape[axis + 1 : depth])
-        terms.append(ew.multiply(ew.clamp(coordinate, 0, math.prod(shape[: axis + 1])), stride))
-        negative.append(ew.less(coordinate, 0))
-    offsets = functools.reduce(ew.add, terms)
-    node.fail_where(
-        functools.reduce(ew.bitwise_or, negative, ew.greater_equal(offsets, count)), _OUT_OF_RANGE
-    )
-    return offsets, count, shape[depth:]
+    node.fail_where(ew.outside(points, constant(shape[:depth], INT32)), _OUT_OF_RANGE)
+    coordinates = views.unstack(points, points.rank - 1)
+    offsets = ew.clamp(coordinates[0], 0, shape[0] - 1)
+    for coordinate, extent in zip(coordinates[1:], shape[1:depth], strict=True):
+        offsets = ew.add(ew.multiply(offsets, extent), ew.clamp(coordinate, 0, extent - 1))
+    return offsets, math.prod(shape[:depth]), shape[depth:]
 
 
 @mover("GATHER_ND")
@@ -77,7 +67,7 @@ def _scattered(x: Tensor, targets: Tensor, slots: int, combiner: Combiner) -> Te
 
 @operator(
     "SCATTER_ND",
-    types=(FLOAT32, *INTEGERS, BOOL, *SMALL_INTEGERS[:2]),
+    types=(FLOAT32, *INTEGERS, BOOL, INT8, UINT8),
     notes="Repeated indices add up in order",
 )
 def scatter_nd(node: Node) -> Tensor:
@@ -155,14 +145,17 @@ def _with_diagonal(x: Tensor, diagonal: Tensor) -> Tensor:
     return ew.select(on_it, views.reshape(column, (*batch, rows, 1)), x)
 
 
-@mover("MATRIX_DIAG")
+_DIAGONAL = (FLOAT32, *INTEGERS, INT8, UINT8)  # the CPU kernels take any other type for float32
+
+
+@operator("MATRIX_DIAG", types=_DIAGONAL, raw=True)
 def matrix_diag(node: Node) -> Tensor:
     diagonal = node.input(0)
     require(diagonal.rank > 0, "the input is a scalar")
     return _with_diagonal(views.full((*diagonal.shape, diagonal.shape[-1]), 0, diagonal.dtype), diagonal)
 
 
-@mover("MATRIX_SET_DIAG")
+@operator("MATRIX_SET_DIAG", types=_DIAGONAL, raw=True)
 def matrix_set_diag(node: Node) -> Tensor:
     x = node.input(0)
     require(x.rank >= 2, "the input is not a matrix")

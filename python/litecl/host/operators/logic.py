@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -43,6 +44,9 @@ binary("BITWISE_XOR", ew.bitwise_xor, _BITS)
 _shift_right = Map("shift_right", "{0} >> {1}", np.right_shift)
 _shift_left = Map("shift_left", "{0} << {1}", np.left_shift)
 
+binary("STABLEHLO_AND", ew.bitwise_and, (INT32, BOOL))
+binary("STABLEHLO_SHIFT_LEFT", _shift_left, (INT32,))
+
 
 @operator("RIGHT_SHIFT", types=_BITS)
 def right_shift(node: Node) -> Tensor:
@@ -54,12 +58,11 @@ def right_shift(node: Node) -> Tensor:
 @mover("SELECT_V2")
 def select(node: Node) -> Tensor:
     condition, chosen, otherwise = node.typed(0, (BOOL,)), node.input(1), node.input(2)
-    if node.name == "SELECT":
-        if condition.size == chosen.size == otherwise.size == 1:  # the CPU kernel keeps the file's shape
-            require(np.prod(shape := node.declared_output().shape) == 1, "the output is not one element")
-            return views.reshape(ew.select(condition, chosen, otherwise), shape)
-        if condition.rank == 1:  # it picks whole rows
-            condition = views.reshape(condition, condition.shape + (1,) * (chosen.rank - 1))
+    declared = node.declared_output().shape
+    if condition.size == chosen.size == otherwise.size == math.prod(declared) == 1:
+        return views.reshape(ew.select(condition, chosen, otherwise), declared)  # as the CPU kernel does
+    if node.name == "SELECT" and condition.rank == 1:  # it picks whole rows
+        condition = views.reshape(condition, condition.shape + (1,) * (chosen.rank - 1))
     return ew.select(condition, chosen, otherwise)
 
 

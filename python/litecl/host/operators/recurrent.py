@@ -74,7 +74,7 @@ def _four(first: int) -> list[int]:
 
 
 _LSTM = "activation cell_clip:f projection_clip:f"
-_LSTM_NOTES = "With coupled gates, peepholes, projection, clipping and layer normalisation"
+_LSTM_NOTES = "With coupled gates, peepholes, projection, clipping and layer normalisation; up to 1,365 cells"
 
 
 @operator("LSTM", f"{_LSTM} basic_kernel", notes=_LSTM_NOTES)

@@ -52,7 +52,7 @@ def mean(node: Node) -> Tensor:
     x = node.input(0)
     if x.dtype.kind == "f":
         total, count = _reduced(node, x, "sum")
-        return ew.multiply(total, 1 / max(count, 1))
+        return ew.multiply(total, 1 / count if count else math.nan)
     total, count = _reduced(node, ew.cast(x, INT64), "sum")
     return ew.cast(ew.quotient(total, max(count, 1)), x.dtype)
 
@@ -120,7 +120,11 @@ def l2_normalization(node: Node) -> Tensor:
     return ew.divide(x, ew.at_least(ew.sqrt(_keeping(ew.square(x), [x.rank - 1], "sum")), 1e-6))
 
 
-@operator("LOCAL_RESPONSE_NORMALIZATION", "radius bias:f alpha:f beta:f")
+@operator(
+    "LOCAL_RESPONSE_NORMALIZATION",
+    "radius bias:f alpha:f beta:f",
+    notes="As TensorFlow and the default CPU kernel; the reference kernel's window is one channel short",
+)
 def local_response_normalization(node: Node) -> Tensor:
     x, o = node.input(0, rank=4), node.options
     radius = min(o.radius, x.shape[3])

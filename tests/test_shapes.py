@@ -1,0 +1,119 @@
+"""Shapes that change, shapes that are computed, and shapes with nothing in them."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from cases.shapes import shape_of
+from litecl.plan import Weight
+from litecl.runtime import engine
+from support.builder import Model
+from support.graphs import attention, attention_inputs, classifier
+from support.layers import CPU_ONLY, add, conv, on_cpu, strided_slice, weights
+from support.oracle import TARGETS, check
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_attention_follows_the_batch_and_the_length(target):
+    later = [attention_inputs(*shape) for shape in [(3, 17), (2, 1)]]
+    assert check(attention(), then=later, **TARGETS[target]).partitions == 1
+
+
+def test_weights_stay_on_the_device_through_a_resize():
+    model = classifier()
+    delegated = check(model, emulate="nvidia")
+
+    device = delegated.delegate._delegate.engine.device
+
+    def filters():
+        [plan] = delegated.plans
+        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.size > 6)  # not biases
+        return {device.weight(x).memory.int_ptr for x in weights}
+
+    before = filters()
+    delegated.run([model.noise((5, 9, 7, 3))])
+    assert len(before) == 4
+    assert filters() == before
+
+
+def test_only_so_many_plans_are_kept():
+    model = Model()
+    model.op("TANH", model.input((1,)))
+    with mock.patch.object(engine, "_MOST_IDLE", 2):
+        delegated = check(model, then=[[model.noise((length,))] for length in range(2, 6)])
+    with mock.patch.object(engine, "compile_graph", wraps=engine.compile_graph) as compile_graph:
+        for length, compiled in [(4, 0), (1, 1)]:
+            delegated.run([model.noise((length,))])
+            assert compile_graph.call_count == compiled
+
+
+def shape_around_the_cpu():
+    model = Model()
+    x = model.input((2, 3, 4))
+    shape = shape_of(model, x)
+    size = model.op("REDUCE_PROD", shape, [0], keep_dims=True)
+    flat = on_cpu(model, model.op("RESHAPE", model.op("TANH", x), size))
+    model.op("SOFTMAX", model.op("RESHAPE", model.op("NEG", flat), shape), beta=1)
+    return model, [[model.noise(shape)] for shape in [(4, 3, 2), (1, 5, 2), (2, 3, 4)]]
+
+
+def test_a_computed_shape_crosses_partitions_even_when_no_other_input_changes():
+    model, later = shape_around_the_cpu()
+    assert check(model, declined={CPU_ONLY}, then=later).partitions == 2
+
+
+def test_a_computed_shape_outlives_a_partition_that_is_left_to_the_cpu():
+    model, later = shape_around_the_cpu()
+    check(model, declined={CPU_ONLY, "TANH", "RESHAPE", "REDUCE_PROD"}, then=later, max_partitions=1)
+
+
+def test_shape_arithmetic_needs_no_launch():
+    model = Model()
+    model.op("REVERSE_V2", shape_of(model, model.input((2, 3))), [0])
+    assert not check(model, then=[[model.noise((7, 1))]]).steps
+
+
+def test_a_shape_that_depends_on_data_may_change_between_invokes():
+    model = Model()
+    x = model.input((9,))
+    places = model.op("WHERE", model.op("GREATER", x, 0.0, dtype="bool"), dtype="int64", shape=(1, 1))
+    model.op("SUM", model.op("GATHER_ND", x, places), [0], keep_dims=False)
+    later = [[model.noise((9,)) + shift] for shift in (1, -10, 10)]
+    check(model, declined={"WHERE"}, then=later)
+
+
+def test_empty_tensors():
+    model = Model()
+    x, empty, none = model.input((2, 3)), model.input((2, 0)), model.input((0,), "int32")
+    no_rows = model.op("TANH", strided_slice(model, x, (slice(1, 1),)))
+    results = [
+        add(model, empty, model.input((2, 1))),
+        model.op("TRANSPOSE", empty, [1, 0]),
+        model.op("RESHAPE", empty, [0, 7]),
+        model.op("CONCATENATION", empty, x, empty, axis=1),
+        model.op("PADV2", empty, [[0, 1], [2, 1]], 3.0),
+        model.op("TILE", x, [0, 2]),
+        model.op("GATHER", x, none, axis=1),
+        model.op("UNSORTED_SEGMENT_SUM", no_rows, none, 2),
+        model.op("FULLY_CONNECTED", no_rows, weights(model, (4, 3)), keep_num_dims=False),
+        model.op("CUMSUM", empty, 0, exclusive=False),
+        *(
+            model.op(name, empty, [1], keep_dims=False)
+            for name in ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_PROD")
+        ),
+    ]
+    for y in results:  # hosts cannot always hand out an empty tensor itself
+        model.output(
+            shape_of(model, y), model.op("CONCATENATION", model.op("RESHAPE", y, [-1]), [1.0], axis=0)
+        )
+    check(model)
+
+
+def test_a_batch_may_become_empty_and_fill_again():
+    model = Model()
+    model.op("SUM", conv(model, model.input((1, 3, 3, 2)), (4, 3, 3, 2)), [0], keep_dims=False)
+    delegated = check(model)
+    [nothing] = delegated.run([model.noise((0, 3, 3, 2))])
+    np.testing.assert_array_equal(nothing, np.zeros((3, 3, 4)))
+    assert delegated.run(model.values)[0].any()

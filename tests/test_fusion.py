@@ -66,6 +66,12 @@ def the_same_tensor_twice(model):
     model.op("FULLY_CONNECTED", square, square, keep_num_dims=False)
 
 
+def the_same_output_twice(model):
+    x = model.input(IMAGE)
+    y = pointwise(model, x)
+    model.output(y, x, y, x)
+
+
 def outputs_that_need_no_work(model):
     x, values = model.input(IMAGE), model.constant(model.noise((3, 5)))
     model.input((2,))  # which nothing reads
@@ -119,6 +125,7 @@ def doubling_chain(model):
         views_of_views,
         outputs_that_are_read,
         the_same_tensor_twice,
+        the_same_output_twice,
         outputs_that_need_no_work,
         kernels_on_constants,
         concat_of_100,

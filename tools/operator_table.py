@@ -13,8 +13,8 @@ _TEMPLATE = """\
 
 <!-- Written by tools/operator_table.py. Change the declarations or that script, then run it. -->
 
-litecl runs {builtins} builtin operators and {customs} custom ones. `litecl explain MODEL` shows what becomes of
-each node of a model.
+litecl runs {builtins} builtin operators and {customs} custom ones. `litecl explain MODEL` shows what
+becomes of each node of a model.
 
 Types are those of the data inputs. "Any" is {any}.
 An operator that takes quantised tensors "as stored" needs all of a node's to be quantised alike.
@@ -48,7 +48,8 @@ and leave the interpreter ready for another:
 
 | Cause | Operators |
 |---|---|
-| An index out of range | GATHER, GATHER_ND, EMBEDDING_LOOKUP, SCATTER_ND, SPARSE_TO_DENSE, SLICE, MaxUnpooling2D |
+| An index out of range | GATHER, GATHER_ND, EMBEDDING_LOOKUP, SLICE |
+| A target out of range | SCATTER_ND, SPARSE_TO_DENSE, MaxUnpooling2D |
 | A segment number or length that is too large | UNSORTED_SEGMENT_*, REVERSE_SEQUENCE |
 | Division by zero | FLOOR_DIV; DIV and FLOOR_MOD of integers |
 | A negative exponent | POW of integers |

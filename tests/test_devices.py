@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import pyopencl as cl
 import pytest
 
 from litecl.device.features import Feature
@@ -241,3 +243,9 @@ def test_a_feature_that_the_real_device_lacks_is_named(options, feature):
     conv(model, conv(model, model.input((1, 16, 16, 32)), (32, 1, 1, 32)), (32, 1, 1, 32))
     with pytest.raises(RuntimeError, match=f"the plan needs .*{feature}.*does not have"):
         check(model, device=environment.pocl(), **options)
+
+
+def test_kernels_that_only_run_in_smaller_groups_are_compiled_for_those():
+    with mock.patch.object(cl.Kernel, "get_work_group_info", return_value=24):
+        [plan] = check(classifier(), emulate="mali-t880").plans
+    assert {launch.group_size for launch in plan.launches} == {16}

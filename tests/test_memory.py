@@ -2,18 +2,22 @@
 
 import dataclasses
 import itertools
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from litecl.device.profiles import PROFILES
+from litecl.errors import OutOfMemory
 from litecl.memory import objects, offsets, planner
 from litecl.memory.lifetimes import align, lower_bound
-from litecl.plan import Image, Lifetime
+from litecl.plan import EDGE, Image, Lifetime, Region
+from litecl.runtime.allocation import Memory
 from support import zoo
 from support.builder import Model
 from support.devices import emulating, plans_of
+from support.graphs import one_node
 from support.layers import add, conv
 from support.oracle import check
 
@@ -100,8 +104,40 @@ def test_images_on_sub_buffers_are_aligned_in_base_and_pitch():
     with emulating("adreno-640", images=limits) as options:
         [plan] = plans_of(_residual_blocks(), **options)
     backings = [argument.backing for argument in plan.arguments if isinstance(argument, Image)]
-    assert any(backing.span.offset for backing in backings)
-    assert all(backing.span.offset % (1024 * 16) == 0 and backing.pitch == 128 * 16 for backing in backings)
+    assert any(backing.region.span.offset for backing in backings)
+    assert all(
+        backing.region.span.offset % (1024 * 16) == 0 and backing.pitch == 128 * 16 for backing in backings
+    )
+
+
+def test_no_buffer_is_used_beside_its_own_sub_buffers():
+    model = Model()
+    grouped = conv(model, model.input((1, 8, 8, 6)), (6, 1, 1, 3))  # whose texels no one thread writes
+    conv(model, conv(model, grouped, (8, 3, 3, 6)), (8, 3, 3, 8))
+    [plan] = plans_of(model, emulate="adreno-640")
+    regions = [
+        x.backing.region if isinstance(x, Image) else x
+        for x in plan.arguments
+        if isinstance(x, Image | Region)
+    ]
+    assert plan.storages == {"buffer": 3, "texture_2d": 1}
+    assert all(region.span for region in regions if region.buffer != EDGE)
+
+
+def test_idle_plans_make_way_when_memory_runs_out():
+    model = one_node()
+    delegated = check(model, then=[[model.noise((rows, 5))] for rows in (4, 5)])
+    engine, allocate = delegated.delegate._delegate.engine, Memory.__init__
+
+    def tight(*arguments):
+        if engine._idle:
+            raise OutOfMemory("full")
+        allocate(*arguments)
+
+    assert len(engine._idle) == 2
+    with mock.patch.object(Memory, "__init__", tight):
+        assert delegated.run([model.noise((6, 5))])[0].shape == (6, 5)
+    assert not engine._idle
 
 
 @pytest.mark.parametrize("profile", ["none", *PROFILES])

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from litecl.cli.accuracy import Oracle
+from litecl.codegen.images import KINDS
 from litecl.device.features import Feature
 from litecl.device.profiles import PROFILES
 from litecl.device.quirks import Quirk, quirks_of
@@ -38,13 +39,22 @@ def _run(problem, **options):
     delegated = Delegated(content, fallback="error", **options)
     outputs = delegated.run(inputs)
     zoo.assert_within_bounds(oracle, outputs, delegated.options.precision)
-    assert outputs[0].argmax() == oracle.outputs[0].argmax()
+    assert outputs[0].ndim > 2 or outputs[0].argmax() == oracle.outputs[0].argmax()
+    return delegated.plans[0]
 
 
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize("profile", PROFILES)
 def test_every_profile_with_every_storage(small, profile, storage):
     _run(small, emulate=profile, storage=storage)
+
+
+@pytest.mark.parametrize("storage", KINDS)
+def test_a_real_model_does_use_each_kind_of_image(storage, tmp_path):
+    name = (
+        "face_det_full_sparse_f16" if storage == "single_texture_2d" else "tiny_resnet8_f32"
+    )  # by its channels
+    assert _run(_problem(name, tmp_path), emulate="adreno-640", storage=storage).storages[storage]
 
 
 @pytest.mark.parametrize("profile", PROFILES)

@@ -31,7 +31,7 @@ def images(plan):
 
 
 def on_sub_buffers(plan):
-    return any(image.backing.span.offset for image in images(plan))
+    return any(image.backing.region.span for image in images(plan))
 
 
 def kinds(plan):

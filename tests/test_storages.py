@@ -108,3 +108,15 @@ def test_weights_that_no_half_can_hold_stay_floats(scale, emulate):
     )
     [plan] = check(model, precision="fp16", emulate=emulate).plans
     assert {x.dtype for x in plan.arguments if isinstance(x, Weight)} == {np.dtype(np.float32)}
+
+
+@pytest.mark.parametrize("scale", [1, 1e4], ids=["halves", "floats"])
+def test_no_product_of_halves_overflows_on_the_way_to_a_small_sum(scale):
+    """Large activations that cancel: stored as halves, or arriving as floats that no half can hold."""
+    model = Model()
+    x = model.feed(np.full((1, 8, 8, 8), 6e4 * scale, np.float32))
+    if scale == 1:
+        x = conv(model, x, model.constant(np.eye(8, dtype=np.float32).reshape(8, 1, 1, 8)))
+    conv(model, x, model.constant(np.tile(np.float32([3, 3, 3, 3, -3, -3, -3, -2.5]), (4, 1, 1, 1))))
+    [plan] = check(model, emulate="mali-t880", precision="fp16").plans
+    assert ("half4 sum" in plan.source) == (scale == 1)

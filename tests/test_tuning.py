@@ -82,6 +82,21 @@ def test_winners_that_do_not_speed_up_the_whole_model_are_dropped(tmp_path):
         assert {kernel(tuning="full", cache_dir=tmp_path) for _ in range(2)} == {kernel()}
 
 
+def test_another_model_with_the_same_layer_runs_its_own_race(tmp_path):
+    other, tried = one_layer(), []
+    other.op("TANH", other.outputs[0])
+    with last_is_fastest(tried):
+        with whole_model_gains():
+            winner = kernel(tuning="full", cache_dir=tmp_path)
+        with whole_model_gains(False):
+            assert (
+                check(other, emulate="mali-t880", tuning="full", cache_dir=tmp_path).steps[-1].kernel
+                != winner
+            )
+            assert kernel(tuning="full", cache_dir=tmp_path) == winner
+    assert len(tried) == 1
+
+
 def test_a_variant_that_does_not_build_spoils_no_other(tmp_path):
     tried, build = [], Trial.__init__
     shortlist = tuning._shortlist(compiler.Layer(job_of(layer, emulate="mali-t880"), None))

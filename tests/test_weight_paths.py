@@ -8,6 +8,7 @@ from litecl.kernels import gemm_blocked
 from litecl.kernels.select import candidates, tuning_candidates
 from litecl.options import parse_options
 from litecl.runtime.selection import choose_device
+from support.environment import need
 from support.layers import conv, weights
 from support.variants import check_variants, covering_sample, parameters_of
 
@@ -16,6 +17,16 @@ LAYERS = [
     lambda m: conv(m, m.input((2, 13, 11, 6)), (10, 2, 3, 3), stride=(2, 1)),  # in two groups
     lambda m: conv(m, m.input((1, 5, 7, 32)), weights(m, (9, 1, 1, 32), "input")),
     lambda m: m.op("FULLY_CONNECTED", m.input((35, 48)), weights(m, (21, 48)), keep_num_dims=False),
+    lambda m: m.op("BATCH_MATMUL", m.input((3, 35, 9)), m.input((3, 9, 11))),
+    lambda m: m.op(
+        "CONV_3D",
+        m.input((2, 5, 6, 7, 5)),
+        m.noise((2, 3, 2, 5, 6)),
+        padding="SAME",
+        stride_d=1,
+        stride_h=2,
+        stride_w=1,
+    ),
 ]
 
 
@@ -27,8 +38,8 @@ def blocked(job):
 @pytest.mark.parametrize("path", WeightPath)
 def test_a_weight_path(path, precision):
     options = {"emulate": "intel", "precision": precision}
-    if not gemm_blocked._NEEDS.get(path, set()) <= features_of(choose_device_under_test()):
-        pytest.skip(f"this device has no {path} path")
+    device = choose_device(parse_options({}).device, None).info
+    need(gemm_blocked._NEEDS.get(path, set()) <= features_of(device), f"this device has no {path} path")
     sample = covering_sample(
         LAYERS, lambda _: (), lambda job: [v for v in blocked(job) if v.weights is path], **options
     )
@@ -36,15 +47,12 @@ def test_a_weight_path(path, precision):
     check_variants(sample, **options)
 
 
-def choose_device_under_test():
-    options = parse_options({})
-    return choose_device(options.device, options.cache_dir).info
-
-
 @pytest.mark.parametrize(("profile", "precision"), [("adreno-330", "fp32"), ("powervr", "fp16")])
 def test_every_parameter_beside_a_vendors_own_path(profile, precision):
     options = {"emulate": profile, "precision": precision}
-    check_variants(covering_sample(LAYERS, parameters_of, blocked, **options), **options)
+    sample = covering_sample(LAYERS, parameters_of, blocked, **options)
+    assert any(variant.block_z > 1 for _, variant in sample)
+    check_variants(sample, **options)
 
 
 def test_other_sizes_of_work_group():

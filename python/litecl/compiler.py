@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from litecl import schedule
 from litecl.codegen.body import write_body
@@ -24,7 +24,7 @@ from litecl.kernels.select import Choices, select
 from litecl.kernels.variant import Job, Variant
 from litecl.memory.layout import footprint, lay_out, pitch
 from litecl.options import Options
-from litecl.plan import Launch, Plan, Step
+from litecl.plan import Launch, Plan, Span, Step
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,13 @@ class _Task:
 
 
 def compile_graph(graph: Graph, device: DeviceInfo, options: Options, choices: Choices | None = None) -> Plan:
-    chosen: dict[str, Variant] = {}
+    chosen: dict[tuple[str, str], Variant] = {}
 
     def choose(job: Job) -> Variant:
-        if job.key not in chosen:  # networks repeat their layers
-            chosen[job.key] = select(job, choices or {})
-        return chosen[job.key].for_tensor(job.tensor)
+        kind = (job.key, job.traits.precision)
+        if kind not in chosen:  # networks repeat their layers
+            chosen[kind] = select(job, choices or {})
+        return chosen[kind].for_job(job)
 
     traits = traits_of(device, options.precision, options.storage)
     return _compile(graph, device, traits, choose, share_launches=not device.is_cpu)
@@ -78,7 +79,7 @@ def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
         graph,
         job.device,
         job.traits,
-        lambda twin: next(waiting).for_tensor(twin.tensor),
+        lambda twin: next(waiting).for_job(twin),
         share_launches=False,
         also_stored=[] if plain else [*leaves.values(), *results],
     )
@@ -94,9 +95,11 @@ def _compile(
 ) -> Plan:
     outputs = _distinct(graph.outputs)
     groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
-    tasks = {task.target: task for task in _tasks(groups, graph, device, traits, choose)}
     edge: dict[Tensor, Storage] = {tensor: Buffer(tensor.dtype) for tensor in (*graph.inputs, *outputs)}
     wide = must_stay_wide(outputs) if traits.stores_halves else set()
+    is_narrow = {group.target: group.target not in wide and group.target not in edge for group in groups}
+    jobs = {group: _job(group, is_narrow, device, traits) for group in groups}
+    tasks = {task.target: task for task in _tasks(jobs, graph, choose)}
     inner = {x: _storage(task, x in wide, device, traits) for x, task in tasks.items() if x not in edge}
 
     def storage(tensor: Tensor) -> Storage | None:
@@ -132,8 +135,8 @@ def _compile(
             for kernel, bundle in zip(kernels, bundles, strict=True)
         ),
         buffers=layout.buffers,
-        inputs=tuple(layout.dense[x][1] for x in graph.inputs),
-        outputs=tuple(layout.dense[x][1] for x in outputs),
+        inputs=tuple(Span(layout.dense[x][1], x.nbytes) for x in graph.inputs),
+        outputs=tuple(Span(layout.dense[x][1], x.nbytes) for x in outputs),
         lifetimes=layout.lifetimes,
         arena_bytes=layout.arena_bytes,
         storages=dict(Counter(kept.kind for kept in (*edge.values(), *inner.values()))),
@@ -154,15 +157,21 @@ def _distinct(outputs: Iterable[Tensor]) -> list[Tensor]:
     return list(result)
 
 
-def _tasks(
-    groups: Iterable[Group],
-    graph: Graph,
-    device: DeviceInfo,
-    traits: Traits,
-    choose: Callable[[Job], Variant],
-) -> Iterator[_Task]:
-    for group in groups:
-        job = Job(group.anchor or group.target, device, traits)
+def _job(group: Group, is_narrow: Mapping[Tensor, bool], device: DeviceInfo, traits: Traits) -> Job:
+    """Only an input that is stored as halves, as `is_narrow` tells, may be multiplied as halves."""
+    if group.anchor and traits.multiplies_halves:
+        source = group.anchor.operands[0]
+        while source not in is_narrow and isinstance(
+            source.op, views.Reshape | views.Affine | views.Pad | views.Mirror
+        ):
+            source = source.operands[0]
+        if not is_narrow.get(source):
+            traits = replace(traits, precision="mixed")
+    return Job(group.anchor or group.target, device, traits)
+
+
+def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Variant]) -> Iterator[_Task]:
+    for group, job in jobs.items():
         if group.anchor:
             variant = choose(job)
             stages, label, threads = variant.stages(), variant.label, variant.job.threads

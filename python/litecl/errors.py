@@ -13,6 +13,18 @@ class Declined(LiteclError):
     """litecl cannot compute this node exactly as TFLite does; the text is the reason."""
 
 
+class OutOfMemory(LiteclError):
+    """The device could not allocate something."""
+
+
+class GroupTooLarge(LiteclError):
+    """A kernel takes so many registers that the device runs it only in smaller groups."""
+
+    def __init__(self, wanted: int, allowed: int) -> None:
+        super().__init__(f"a kernel for groups of {wanted} can only run in groups of {allowed}")
+        self.allowed = allowed
+
+
 def require(condition: object, reason: str) -> None:
     """Decline the node being imported unless `condition` holds."""
     if not condition:

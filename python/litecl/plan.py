@@ -66,11 +66,18 @@ class ImageShape:
 
 
 @dataclass(frozen=True)
-class Backing:
-    """The part of a buffer that an image lies in."""
+class Region:
+    """One of the plan's buffers, or a sub-buffer of it."""
 
     buffer: int
-    span: Span
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Backing:
+    """The memory that an image lies in."""
+
+    region: Region
     pitch: int  # bytes from one row to the next; 0 for an image buffer
 
 
@@ -96,12 +103,7 @@ class Weight:
         return (self.tensor.key, self.dtype, self.image)
 
 
-@dataclass(frozen=True)
-class BufferNumber:
-    index: int
-
-
-Argument = BufferNumber | int | Image | Weight  # the integers are offsets
+Argument = Region | int | Image | Weight  # the integers are offsets
 
 
 class Demands(NamedTuple):
@@ -118,8 +120,8 @@ class Demands(NamedTuple):
 
     def excess(self, device: DeviceInfo) -> str | None:
         images = (device.images.read_arguments, device.images.write_arguments) if device.images else (0, 0)
-        # OpenCL guarantees 1024 bytes of arguments, and a tensor may take a pointer and an offset.
-        allowed = Demands(1024 // 12, *images, device.constant_arguments, device.constant_memory)
+        pointers_and_offsets = device.argument_bytes // 12
+        allowed = Demands(pointers_and_offsets, *images, device.constant_arguments, device.constant_memory)
         over = (
             f"{name.replace('_', ' ')} of {used}"
             for name, used, most in zip(self._fields, self, allowed, strict=True)
@@ -165,6 +167,10 @@ class Plan:
     @property
     def arguments(self) -> list[Argument]:
         return [argument for launch in self.launches for argument in launch.arguments]
+
+    @property
+    def activation_bytes(self) -> int:
+        return self.buffers[EDGE] + self.arena_bytes
 
     def unmet_need(self, device: DeviceInfo) -> str | None:
         """Something that the plan needs and `device` lacks."""

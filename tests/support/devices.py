@@ -5,10 +5,9 @@ import dataclasses
 from types import SimpleNamespace
 from unittest import mock
 
-import pytest
-
 from litecl.device import quirks
 from litecl.device.profiles import PROFILES
+from support.environment import need
 from support.oracle import compile_only
 
 
@@ -45,4 +44,4 @@ def skip_unless_runnable(model, **options):
     delegated = _compiled(model, options)
     for plan in delegated.plans:
         if lack := plan.unmet_need(delegated.delegate._delegate.engine.device.info):
-            pytest.skip(f"this device lacks {lack}")
+            need(False, f"this device lacks {lack}")

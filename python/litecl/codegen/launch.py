@@ -12,7 +12,7 @@ from litecl.codegen.body import Body, render
 from litecl.codegen.storage import Buffer, Storage
 from litecl.device.features import Feature
 from litecl.graph.tensor import Tensor
-from litecl.plan import ARENA_UNIT, Argument, BufferNumber, Image, Span, Weight
+from litecl.plan import ARENA_UNIT, Argument, Image, Region, Weight
 
 SUB_GROUP_SIZE = 16
 
@@ -21,8 +21,8 @@ _PRELUDES = {"prelude.cl": "", "images.cl": "_imagef(", "integers.cl": "dot4", "
 
 # Bodies that run one after the other. Only bodies of one tile form chains of more than one.
 Chain = Sequence[Body]
-# Where an activation lies: in an image, or in a part of a buffer.
-Places = Callable[[Tensor], Image | tuple[int, Span]]
+# Where an activation lies: in an image, or at an offset into a buffer.
+Places = Callable[[Tensor], Image | tuple[Region, int]]
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class _Signature:
         place = self._places(tensor)
         if isinstance(place, Image):
             return self._parameter(tensor, type_name, "image", place)
-        number, span = place
-        arena = self._parameter(number, "__global char*", "arena", BufferNumber(number))
-        offset = self._parameter(tensor, "const uint", "at", span.offset // ARENA_UNIT)
+        region, start = place
+        arena = self._parameter(region, "__global char*", "arena", region)
+        offset = self._parameter(tensor, "const uint", "at", start // ARENA_UNIT)
         return f"({type_name})({arena} + (size_t){offset} * {ARENA_UNIT})"
 
     def call(self, body: Body) -> str:

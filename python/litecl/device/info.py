@@ -51,6 +51,7 @@ class DeviceInfo:
     half_rounding: Rounding
     images: ImageLimits | None
     extensions: frozenset[str]
+    argument_bytes: int = 1024  # of one kernel
     nvidia_capability: tuple[int, int] = (0, 0)
 
     @property

@@ -75,6 +75,7 @@ PROFILES = {
         features=(Feature.HALF,),
         local_memory=8 << 10,
         constant_memory=4 << 10,
+        argument_bytes=256,
         max_allocation=128 << 20,
         float_rounding="zero",
         half_rounding="zero",

@@ -87,7 +87,7 @@ for (int i = 0; i < ROWS; ++i) {
           for (int i = 0; i < ROWS; ++i) {
             const acc_t v = a[i].quads[q];
 {% if HALF %}
-            // Only four products are added up in half precision, so a long sum cannot overflow.
+            // Only four products are added up as halves, and the weights are scaled so that those fit.
             const half4 sum = (half)v.s0 * w0 + (half)v.s1 * w1 + (half)v.s2 * w2 + (half)v.s3 * w3;
             acc[i][j] += {{ convert("float", "sum") | trim }};
 {% elif DOT %}
@@ -100,4 +100,15 @@ for (int i = 0; i < ROWS; ++i) {
           }
         }
       }
+{% endblock %}
+
+{% block afterwards %}
+{% if HALF %}
+#pragma unroll
+for (int j = 0; j < VECTORS; ++j) {
+  const acc_t undo = scale(group, min(n0 + j * 4, (N - 1) / 4 * 4));
+  #pragma unroll
+  for (int i = 0; i < ROWS; ++i) acc[i][j] *= undo;
+}
+{% endif %}
 {% endblock %}

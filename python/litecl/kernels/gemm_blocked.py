@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from litecl.codegen.images import Texture
 from litecl.codegen.launch import SUB_GROUP_SIZE
 from litecl.codegen.stage import Read, Stage
 from litecl.codegen.storage import Buffer
 from litecl.device.features import Feature
 from litecl.device.habits import WeightPath
+from litecl.graph import elementwise as ew
 from litecl.graph import views
-from litecl.graph.tensor import FLOAT16, FLOAT32, Tensor
+from litecl.graph.tensor import FLOAT16, FLOAT32, Array, Tensor, constant
 from litecl.kernels import gemm as products
 from litecl.kernels.gemm import Gemm
 from litecl.kernels.gemm_direct import Direct
@@ -113,7 +116,17 @@ class Blocked(Direct):
     def _unroll(self) -> list[int]:
         return [1, 1, 1, self.depth]
 
-    def _weight_reads(self, result: Tensor) -> dict[str, Read]:
+    def _weight_reads(self, result: Tensor, half: bool) -> dict[str, Read]:
+        reads = {}
+        if half:
+            x, filters = result.operands
+            scales = _half_scales(filters)
+            scaled = ew.multiply(filters, constant((1 / scales).reshape((-1,) + (1,) * (filters.rank - 1))))
+            result = replace(result, operands=(x, scaled))
+            reads["scale"] = Read(constant(scales.reshape(self.gemm.groups, self.gemm.n)), 4)
+        return reads | self._packed_reads(result)
+
+    def _packed_reads(self, result: Tensor) -> dict[str, Read]:
         packed = self.gemm.right(result, self.tile_n, channel_multiple=self.depth)
         if result.operands[1].dtype != FLOAT32:
             return {"right": self.job.read_filters(packed, 4)}
@@ -136,6 +149,7 @@ class Blocked(Direct):
         [stage] = super().stages()
         filters = self.job.tensor.operands[1]
         halves = self.job.filter_type(filters) == FLOAT16
+        half = self.half and halves and self.job.traits.multiplies_halves
         planes, down, across = self._blocks
         constants = {
             **stage.constants,
@@ -153,7 +167,7 @@ class Blocked(Direct):
             "PANEL": self.tile_n,
             "TAP_PITCH": self._steps * self.depth,
             "DOT": self.dot,
-            "HALF": self.half and halves,  # weights that no half can hold are multiplied as floats
+            "HALF": half,
             "HALF_WEIGHTS": halves,
             "SUB_GROUP": SUB_GROUP_SIZE,
         }
@@ -161,18 +175,22 @@ class Blocked(Direct):
             replace(
                 stage,
                 template=Path(__file__).with_suffix(".cl"),
-                reads={"left": stage.reads["left"], **self._weight_reads(self.job.tensor)},
+                reads={"left": stage.reads["left"], **self._weight_reads(self.job.tensor, half)},
                 constants=constants,
                 snippets={**stage.snippets, "weights": self.weights},
                 scratch=self.depth
                 * self.tile_n
                 * self.job.tensor.dtype.itemsize
                 * (self.weights in (WeightPath.LOCAL, WeightPath.ASYNC)),
-                features=frozenset(
-                    _NEEDS.get(self.weights, set()) | ({Feature.HALF} if constants["HALF"] else set())
-                ),
+                features=frozenset(_NEEDS.get(self.weights, set()) | ({Feature.HALF} if half else set())),
             )
         ]
+
+
+def _half_scales(filters: Tensor) -> Array:
+    """For each output, a power of two that brings its weights below 1/4, where no four products overflow."""
+    largest = np.abs(filters.evaluate()).reshape(filters.shape[0], -1).max(axis=1)
+    return np.asarray(np.ldexp(4.0, np.maximum(np.frexp(largest * 1.01)[1], -100)), np.float32)
 
 
 def applies(job: Job) -> bool:

@@ -36,4 +36,5 @@ for (int ky = 0; ky < TAPS_Y; ++ky) {
     }
   }
 }
+{% block afterwards %}{% endblock %}
 {{ gemm.finish() }}

@@ -105,9 +105,9 @@ class Variant(ABC):
                 parameters.append(f"{name}={int(value) if isinstance(value, int) else value}")
         return f"{type(self).__module__.rpartition('.')[2]}({','.join(parameters)})"
 
-    def for_tensor(self, tensor: Tensor) -> Variant:
+    def for_job(self, job: Job) -> Variant:
         """The same way to do another job with the same key."""
-        return replace(self, job=replace(self.job, tensor=tensor))
+        return replace(self, job=replace(self.job, tensor=job.tensor, traits=job.traits))
 
     @property
     def cost(self) -> float:

@@ -12,7 +12,7 @@ from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import DType, Tensor
 from litecl.memory import objects, planner
 from litecl.memory.lifetimes import align
-from litecl.plan import ARENA_UNIT, EDGE, Backing, Image, ImageShape, Lifetime, Span
+from litecl.plan import ARENA_UNIT, EDGE, Backing, Image, ImageShape, Lifetime, Region, Span
 
 Form = DType | ImageShape  # the type of a dense tensor's elements, or its image
 
@@ -20,13 +20,13 @@ Form = DType | ImageShape  # the type of a dense tensor's elements, or its image
 @dataclass(frozen=True)
 class Layout:
     buffers: tuple[int, ...]
-    dense: dict[Tensor, tuple[int, Span]]  # a buffer, and a part of it
+    dense: dict[Tensor, tuple[Region, int]]  # and an offset into it
     images: dict[Tensor, Image]
     lifetimes: tuple[Lifetime, ...]
     arena_bytes: int
     features: frozenset[Feature]
 
-    def place(self, tensor: Tensor) -> Image | tuple[int, Span]:
+    def place(self, tensor: Tensor) -> Image | tuple[Region, int]:
         return self.images.get(tensor) or self.dense[tensor]
 
 
@@ -67,7 +67,7 @@ def lay_out(
     alignment = math.lcm(device.base_alignment, ARENA_UNIT)
     dense, end = {}, 0
     for tensor in edge:
-        dense[tensor] = (EDGE, Span(end, tensor.nbytes))
+        dense[tensor] = (Region(EDGE), end)
         end += align(tensor.nbytes, alignment)
 
     lives = lifetimes(launches, {tensor: footprint(tensor, form, device) for tensor, form in forms.items()})
@@ -84,24 +84,22 @@ def lay_out(
     pooled = [tensor for tensor in lives if tensor not in images]
     assignment = planner.smallest([lives[tensor] for tensor in pooled], allowed)
 
-    features = set()
+    # A kernel must not use a buffer together with a sub-buffer of it, so either all get one or none does.
+    divided = bool(pitches) and any(offset for _, offset in assignment.places)
     for tensor, (number, offset) in zip(pooled, assignment.places, strict=True):
-        buffer, span = EDGE + 1 + number, Span(offset, lives[tensor].size)
-        if tensor not in pitches:
-            dense[tensor] = (buffer, span)
-            continue
-        images[tensor] = Image(shapes[tensor], backing=Backing(buffer, span, pitches[tensor]))
-        if pitches[tensor]:
-            features.add(Feature.IMAGE_FROM_BUFFER)
-        if offset:
-            features.add(Feature.IMAGES_ON_SUB_BUFFERS)
+        region = Region(EDGE + 1 + number, Span(offset, lives[tensor].size) if divided else None)
+        if tensor in pitches:
+            images[tensor] = Image(shapes[tensor], backing=Backing(region, pitches[tensor]))
+        else:
+            dense[tensor] = (region, 0 if divided else offset)
+    needs = {Feature.IMAGE_FROM_BUFFER: any(pitches.values()), Feature.IMAGES_ON_SUB_BUFFERS: divided}
     return Layout(
         (end, *assignment.sizes),
         dense,
         images,
         tuple(lives.values()),
         assignment.total + own_bytes,
-        frozenset(features),
+        frozenset(feature for feature, needed in needs.items() if needed),
     )
 
 

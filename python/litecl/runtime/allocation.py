@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from litecl.errors import LiteclError
 from litecl.graph.tensor import FLOAT16, Array
-from litecl.plan import Image, ImageShape, Plan
+from litecl.plan import Image, ImageShape, Plan, Region
 
 _ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
 _TYPES = {
@@ -49,23 +49,27 @@ class Memory:
 
     def __init__(self, context: cl.Context, plan: Plan) -> None:
         self._context = context
-        self.buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, max(size, 1)) for size in plan.buffers]
-        self._sub_buffers: list[cl.Buffer] = []  # an image does not keep its buffer alive on every driver
+        self._regions = {
+            Region(number): cl.Buffer(context, cl.mem_flags.READ_WRITE, max(size, 1))
+            for number, size in enumerate(plan.buffers)
+        }
         self.images = {
             image: self._allocate(image) for image in set(plan.arguments) if isinstance(image, Image)
         }
+
+    def region(self, region: Region) -> cl.Buffer:
+        if region.span and region not in self._regions:
+            whole = self._regions[Region(region.buffer)]
+            self._regions[region] = whole.get_sub_region(region.span.offset, region.span.size)
+        return self._regions[region]
 
     def _allocate(self, image: Image) -> cl.Image:
         shape, backing, flags = image.shape, image.backing, cl.mem_flags.READ_WRITE
         if not backing:
             return _image(self._context, flags, shape)
-        buffer = self.buffers[backing.buffer]
-        if backing.span.offset:
-            buffer = buffer.get_sub_region(backing.span.offset, backing.span.size)
-            self._sub_buffers.append(buffer)
         description: Any = cl.ImageDescriptor()  # create_image cannot put a 2D image on a buffer
         description.image_type = _TYPES[shape.type]
         description.shape = shape.size
         description.pitches = (backing.pitch, 0)
-        description.buffer = buffer
+        description.buffer = self.region(backing.region)
         return cl.Image(self._context, flags, _format(self._context, shape), desc=description)

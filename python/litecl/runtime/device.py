@@ -16,7 +16,7 @@ import numpy as np
 import pyopencl as cl
 
 from litecl.device.info import DeviceInfo
-from litecl.errors import LiteclError
+from litecl.errors import LiteclError, OutOfMemory
 from litecl.plan import Weight
 from litecl.runtime import cache
 from litecl.runtime.allocation import upload
@@ -30,7 +30,8 @@ def driver_errors(device: DeviceInfo, action: str) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        raise LiteclError(f"{device.name} could not {action}: {_cause(error)}") from error
+        kind = OutOfMemory if isinstance(error, cl.MemoryError) else LiteclError
+        raise kind(f"{device.name} could not {action}: {_cause(error)}") from error
 
 
 def _cause(error: cl.Error) -> str:
@@ -49,7 +50,7 @@ class Resident:
 class Device:
     def __init__(self, handle: cl.Device, info: DeviceInfo) -> None:
         self.info = info
-        self._handle = handle
+        self.handle = handle
         with driver_errors(info, "be opened"):
             self.context = cl.Context([handle])
         self._weights: WeakValueDictionary[object, Resident] = WeakValueDictionary()
@@ -77,7 +78,7 @@ class Device:
         with self._building, driver_errors(info, "compile a program"):
             if path and (binary := cache.read(path)):
                 try:
-                    return _build(cl.Program(self.context, [self._handle], [binary]))
+                    return _build(cl.Program(self.context, [self.handle], [binary]))
                 except cl.Error as error:
                     _log.info("rebuilding %s, which the driver refused: %s", path, error)
             _log.info("compiling %d lines for %s", source.count("\n"), info.name)

@@ -116,6 +116,7 @@ def _describe(device: cl.Device) -> DeviceInfo:
         half_rounding=_rounding(_ask(device, "half_fp_config", 0)),
         images=_image_limits(device) if device.image_support else None,
         extensions=frozenset(device.extensions.split()),
+        argument_bytes=device.max_parameter_size,
         nvidia_capability=(
             _ask(device, "compute_capability_major_nv", 0),
             _ask(device, "compute_capability_minor_nv", 0),

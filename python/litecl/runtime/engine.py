@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 from collections import deque
 from dataclasses import replace
+from functools import partial
 
 from litecl.compiler import compile_graph
 from litecl.device.info import DeviceInfo
+from litecl.errors import GroupTooLarge, OutOfMemory
 from litecl.graph.tensor import Graph
 from litecl.kernels.select import Choices
 from litecl.options import Options
@@ -16,7 +19,10 @@ from litecl.runtime.executable import Executable
 from litecl.runtime.selection import choose_device
 from litecl.runtime.tuning import Tuner
 
+_log = logging.getLogger("litecl")
+
 _MOST_IDLE = 16
+_IDLE_SHARE = 1 / 8  # of the device's memory
 
 
 class Engine:
@@ -39,16 +45,33 @@ class Engine:
                 if entry[0] == graph.key and entry in self._idle:
                     self._idle.remove(entry)
                     return entry[1]
-
-        def build(choices: Choices) -> Executable:
-            plan = compile_graph(graph, self.target, self.options, choices)
-            return Executable(plan, self.device, self.options.cache_dir)
-
-        return self._tuner.executable(graph, build) if self._tuner else build({})
+        build = partial(self._build, graph, self.target)
+        executable = self._tuner.executable(graph, build) if self._tuner else build({})
+        # Only now, since the one that was just released holds the weights that this one shares.
+        self._trim(self.device.info.global_memory * _IDLE_SHARE)
+        return executable
 
     def release(self, graph_key: str, executable: Executable) -> None:
         with self._lock:
             self._idle.append((graph_key, executable))
+
+    def _trim(self, budget: float) -> None:
+        with self._lock:
+            while self._idle and sum(idle.plan.activation_bytes for _, idle in list(self._idle)) > budget:
+                self._idle.popleft()
+
+    def _build(self, graph: Graph, target: DeviceInfo, choices: Choices) -> Executable:
+        plan = compile_graph(graph, target, self.options, choices)
+        try:
+            return Executable(plan, self.device, self.options.cache_dir)
+        except GroupTooLarge as error:
+            _log.info("%s; compiling for smaller groups", error)
+            target = replace(target, max_group_size=error.allowed)
+        except OutOfMemory:
+            if not self._idle:
+                raise
+            self._trim(-1)
+        return self._build(graph, target, choices)
 
 
 def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:

@@ -9,8 +9,8 @@ import numpy as np
 import pyopencl as cl
 
 from litecl.device.quirks import Quirk, quirks_of
-from litecl.errors import LiteclError
-from litecl.plan import EDGE, BufferNumber, Image, Launch, Plan, Weight
+from litecl.errors import GroupTooLarge, LiteclError
+from litecl.plan import EDGE, Image, Launch, Plan, Region, Weight
 from litecl.runtime.allocation import Memory
 from litecl.runtime.device import Device, driver_errors
 from litecl.runtime.timing import BoundLaunch, time_launches
@@ -36,7 +36,7 @@ class Executable:
             self._memory = Memory(device.context, plan)
             self._weights = {x.key: device.weight(x) for x in plan.arguments if isinstance(x, Weight)}
             transfers = DirectTransfers if device.info.unified_memory else PinnedTransfers
-            self._transfers = transfers(self._queue, self._memory.buffers[EDGE], plan)
+            self._transfers = transfers(self._queue, self._memory.region(Region(EDGE)), plan)
             self._bind_all()
 
     def _bind_all(self) -> None:
@@ -46,10 +46,13 @@ class Executable:
 
     def _bind(self, launch: Launch) -> BoundLaunch:
         kernel = cl.Kernel(self._program, launch.kernel)
+        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
+        if 0 < allowed < launch.group_size:
+            raise GroupTooLarge(launch.group_size, allowed)
         for index, argument in enumerate(launch.arguments):
             match argument:
-                case BufferNumber():
-                    kernel.set_arg(index, self._memory.buffers[argument.index])
+                case Region():
+                    kernel.set_arg(index, self._memory.region(argument))
                 case Image():
                     kernel.set_arg(index, self._memory.images[argument])
                 case Weight():

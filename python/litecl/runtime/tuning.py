@@ -40,27 +40,29 @@ class Tuner:
 
     def executable(self, graph: Graph, build: Callable[[Choices], Executable]) -> Executable:
         self._known.update(self._file.read())
-        fresh = [
-            layer
-            for key, layer in layers(graph, self._target, self._options).items()
-            if key not in self._known
-        ]
-        if not fresh:
-            return build(self._known)
+        found = layers(graph, self._target, self._options)
+        for key in with_progress([key for key in found if key not in self._known], "Tuning litecl"):
+            self._remember(key, self._winner(found[key]).label)
 
-        usual = {layer.job.key: select(layer.job, {}).label for layer in fresh}
-        winners = {
-            layer.job.key: self._winner(layer).label for layer in with_progress(fresh, "Tuning litecl")
-        }
-        chosen = build({**self._known, **winners})
-        if winners != usual:
-            # Layers that win alone can lose together, as when they no longer share a launch.
-            plain = build({**self._known, **usual})
-            if not _outruns(chosen, plain):
-                chosen, winners = plain, usual
-        self._known.update(winners)
-        self._file.add(winners)
-        return chosen
+        # Layers that win alone can lose together, as when they no longer share a launch.
+        model = f"model {graph.key}"
+        winners = {key: self._known[key] for key in found}
+        if model in self._known:
+            return build(winners if self._known[model] == "tuned" else {})
+        plain, tuned = build({}), None
+        if any(label != select(found[key].job, {}).label for key, label in winners.items()):
+            try:
+                tuned = build(winners)
+                tuned = tuned if _outruns(tuned, plain) else None
+            except LiteclError as error:
+                _log.info("the tuned model cannot run: %s", error)
+                tuned = None
+        self._remember(model, "tuned" if tuned else "fast")
+        return tuned or plain
+
+    def _remember(self, key: str, choice: str) -> None:
+        self._known[key] = choice
+        self._file.add({key: choice})  # at once, so that an interrupted run goes on from here
 
     def _winner(self, layer: Layer) -> Variant:
         usual, *others = variants = _shortlist(layer)

@@ -26,15 +26,15 @@ def test_weights_stay_on_the_device_through_a_resize():
 
     device = delegated.delegate._delegate.engine.device
 
-    def filters():
+    def matrices():
         [plan] = delegated.plans
-        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.size > 6)  # not biases
+        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.rank == 4)  # matrices
         return {device.weight(x).memory.int_ptr for x in weights}
 
-    before = filters()
+    before = matrices()
     delegated.run([model.noise((5, 9, 7, 3))])
-    assert len(before) == 4
-    assert filters() == before
+    assert len(before) == 3
+    assert matrices() == before
 
 
 def test_only_so_many_plans_are_kept():

@@ -22,6 +22,7 @@ MODELS = [
     "palm_det_full_f16",
     "selfie_seg_f16",
     "tiny_resnet8_f32",
+    "tiny_kws_dr",
 ]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from litecl.cli import models
+from litecl.cli.real_weights import with_real_weights
 from litecl.graph.tensor import Array
 
 FP32_BOUND = 1e-4
@@ -45,13 +46,18 @@ class Oracle:
     @staticmethod
     def ask(model: Path, inputs: Sequence[Array]) -> Oracle:
         fast = models.runner(models.xnnpack(model))(inputs)
+        interpreter = models.reference(model)
+        quantised = any(len(x["quantization_parameters"]["scales"]) for x in interpreter.get_tensor_details())
+        twin = with_real_weights(model.read_bytes()) if quantised else None
         try:
-            exact = models.runner(models.reference(model))(inputs)
+            exact = models.runner(models.reference(twin) if twin else interpreter)(inputs)
         except RuntimeError as error:
             if "custom op" not in str(error):
                 raise
             return Oracle("XNNPACK", fast, [0.0] * len(fast))
-        return Oracle("reference kernels", exact, list(map(relative_error, fast, exact)))
+        # On a quantised model XNNPACK rounds in its own way, so its error excuses nothing.
+        errors = [0.0] * len(fast) if quantised else list(map(relative_error, fast, exact))
+        return Oracle("reference kernels" + ", with real weights" * bool(twin), exact, errors)
 
     def errors(self, outputs: Sequence[Array]) -> list[float]:
         return [relative_error(*pair) for pair in zip(outputs, self.outputs, strict=True)]

@@ -23,8 +23,9 @@ def xnnpack(model: Path, threads: int | None = None) -> Any:
     return Interpreter(str(model), num_threads=threads)
 
 
-def reference(model: Path) -> Any:
-    return Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+def reference(model: Path | bytes) -> Any:
+    source = {"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}
+    return Interpreter(**source, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
 
 
 def runner(interpreter: Any) -> Callable[[Sequence[Array]], list[Array]]:

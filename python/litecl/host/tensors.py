@@ -9,11 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from litecl.errors import Declined, require
-from litecl.graph.tensor import INT8, DType, Shape, Tensor, constant
+from litecl.graph.tensor import INT8, Array, DType, Shape, Tensor, constant
 from litecl.host import codes
 from litecl.host.sparse import Sparsity, densify
 
 Quantization = tuple[list[float], list[int], int]  # scales, zero points, and the axis along which they lie
+
+
+def unpack_int4(packed: Array) -> Array:
+    """Two to an int8, the low half first."""
+    return np.stack([packed << 4 >> 4, packed >> 4], axis=1).reshape(-1)
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,8 @@ class HostTensor:
         if self.data is None:
             return None
         values = np.frombuffer(self.data, self.dtype, len(self.data) // self.dtype.itemsize)
-        if self.type == "int4":  # two to a byte, the low half first
-            values = np.stack([values << 4 >> 4, values >> 4], axis=1).reshape(-1)
+        if self.type == "int4":
+            values = unpack_int4(values)
         if self.sparsity:
             return constant(densify(values, self.shape, self.sparsity))
         require(values.size >= math.prod(self.shape), "a constant holds fewer values than its shape")

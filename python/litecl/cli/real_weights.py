@@ -1,0 +1,65 @@
+"""A model's twin with real numbers in place of the integer weights that multiply floats.
+
+The CPU kernels quantise such a layer's activations on the fly, which costs them about 1%. litecl does
+not, so the twin is its oracle.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from litecl.graph.tensor import Array
+from litecl.host.codes import BUILTINS, name_of
+from litecl.host.operators.convolution import PRODUCTS
+from litecl.host.tensors import unpack_int4
+
+
+def with_real_weights(content: bytes) -> bytes | None:
+    """None if the model has no such layer."""
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in model.buffers or []:
+        if buffer.offset > 1:  # its data follows the flatbuffer
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    found = [_widen(model, graph, node) for graph in model.subgraphs for node in graph.operators or []]
+    if not any(found):
+        return None
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _widen(model: Any, graph: Any, node: Any) -> bool:
+    code = model.operatorCodes[node.opcodeIndex]
+    product = PRODUCTS.get(name_of(BUILTINS, max(code.builtinCode, code.deprecatedBuiltinCode)))
+    if not product or graph.tensors[node.inputs[product.data]].type != schema.TensorType.FLOAT32:
+        return False
+    weights = graph.tensors[node.inputs[product.filters]]
+    data = model.buffers[weights.buffer].data
+    if (
+        weights.type not in (schema.TensorType.INT8, schema.TensorType.INT4)
+        or data is None
+        or weights.sparsity
+    ):
+        return False
+    if weights.quantization is None or weights.quantization.scale is None:
+        return False
+    model.buffers.append(schema.BufferT(data=_real(np.asarray(data).view(np.int8), weights).view(np.uint8)))
+    graph.tensors.append(schema.TensorT(shape=weights.shape, buffer=len(model.buffers) - 1))
+    node.inputs = np.array(node.inputs)
+    node.inputs[product.filters] = len(graph.tensors) - 1
+    return True
+
+
+def _real(steps: Array, tensor: Any) -> Array:
+    if tensor.type == schema.TensorType.INT4:
+        steps = unpack_int4(steps)[: np.prod(tensor.shape)]
+    scheme = tensor.quantization
+    along = (-1,) + (1,) * (len(tensor.shape) - 1 - scheme.quantizedDimension)
+    zeros = 0 if scheme.zeroPoint is None else np.reshape(scheme.zeroPoint, along)
+    real: Array = (steps.reshape(tensor.shape).astype(int) - zeros) * np.reshape(scheme.scale, along)
+    return real.astype(np.float32).reshape(-1)

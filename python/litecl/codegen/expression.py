@@ -159,8 +159,10 @@ class Expression:
         if request.runs_along(op.axis):
             return None
         source, table = request.tensor.operands
-        index = Index.named(self._at(table, [request.coordinates[op.axis]], 1))
-        return self._at(source, request.moved(op.axis, index), request.width)
+        index = self._at(table, [request.coordinates[op.axis]], 1)
+        if not table.known:  # tuning runs a layer on noise, whatever made its table
+            index = self._block.let("int", f"clamp({index}, 0, {source.shape[op.axis] - 1})")
+        return self._at(source, request.moved(op.axis, Index.named(index)), request.width)
 
     @_view.register
     def _(self, op: views.Concat, request: _Request) -> str | None:

@@ -135,11 +135,19 @@ def test_the_steps_of_a_matrix_product_fall_where_the_references_do():
     assert all(len(np.unique(output)) == 2 for output in check(model).run(model.values))
 
 
+def _layer(*arguments, **options):
+    def add(model):
+        model.generator = np.random.default_rng(0)  # zero points are part of a job's key
+        product(model, *arguments, **options)
+
+    return add
+
+
 LAYERS = [
-    lambda m: product(m, "CONV_2D", "int8", (3, 9, 11, 76), (37, 3, 3, 76)),
-    lambda m: product(m, "CONV_2D", "uint8", (1, 9, 7, 19), (21, 3, 3, 19)),
-    lambda m: product(m, "CONV_2D", "int16", (1, 9, 7, 67), (21, 3, 3, 67)),
-    lambda m: product(m, "DEPTHWISE_CONV_2D", "int8", (2, 7, 9, 13), (1, 3, 3, 13), depth_multiplier=1),
+    _layer("CONV_2D", "int8", (3, 9, 11, 76), (37, 3, 3, 76)),
+    _layer("CONV_2D", "uint8", (1, 9, 7, 19), (21, 3, 3, 19)),
+    _layer("CONV_2D", "int16", (1, 9, 7, 67), (21, 3, 3, 67)),
+    _layer("DEPTHWISE_CONV_2D", "int8", (2, 7, 9, 13), (1, 3, 3, 13), depth_multiplier=1),
 ]
 
 

@@ -54,13 +54,19 @@ def rounds_first(plan):
     return "round_to_half((float4)" in plan.source
 
 
+def shares_launches(plan):
+    return any(len(launch.steps) > 1 for launch in plan.launches)
+
+
 ARRAYS, VOLUMES, HALVES = {"storage": "texture_array"}, {"storage": "texture_3d"}, {"precision": "fp16"}
 ADRENO_430 = {"c_version": "OpenCL C 2.0 Adreno(TM) 430", "extensions": frozenset()}
 ADRENO_630 = {"c_version": "OpenCL C 2.0 Adreno(TM) 630"}
+POCL = {"platform": "Portable Computing Language"}
 REPORTS_NEAREST = {"half_rounding": "nearest"}
 
 # The quirk, a profile and changes to it, options, what to look at, and its value with and without the quirk.
 PLANS = [
+    (Quirk.NO_BARRIERS_IN_BRANCHES, "nvidia", POCL, {}, shares_launches, False, True),
     (Quirk.NO_SUB_BUFFERS, "adreno-640", {"version": "OpenCL 1.0"}, {}, on_sub_buffers, False, True),
     (Quirk.NO_IMAGE_ON_SUB_BUFFER, "mali-g76", {}, {}, on_sub_buffers, False, True),
     (Quirk.NO_IMAGE_ON_SUB_BUFFER, "powervr", {}, {}, on_sub_buffers, False, True),

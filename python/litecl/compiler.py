@@ -12,19 +12,23 @@ from litecl.codegen.launch import write_kernel, write_program
 from litecl.codegen.placement import texture_for
 from litecl.codegen.stage import Stage
 from litecl.codegen.storage import Buffer, Storage
+from litecl.codegen.tickets import write_ticket_kernel
+from litecl.device.features import Sharing, sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
 from litecl.graph.fusion import Group, fuse
 from litecl.graph.precision import must_stay_wide
-from litecl.graph.tensor import FLOAT16, FLOAT32, Graph, Input, Tensor, extract, rebuild
+from litecl.graph.tensor import FLOAT16, FLOAT32, UINT8, Graph, Input, Tensor, extract, placeholder, rebuild
 from litecl.kernels import map as plain_map
 from litecl.kernels.select import Choices, select
 from litecl.kernels.variant import Job, Variant
 from litecl.memory.layout import footprint, lay_out, pitch
 from litecl.options import Options
-from litecl.plan import Launch, Plan, Span, Step
+from litecl.plan import Counters, Demands, Launch, Plan, Span, Step
+
+_RESIDENT_GROUPS = 2  # on a compute unit, of a launch that holds every kernel's registers
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,17 @@ class _Task:
     target: Tensor
     temporary: bool  # between two stages of one variant
     step: Step
+    nanoseconds: float  # an estimate
 
 
-def compile_graph(graph: Graph, device: DeviceInfo, options: Options, choices: Choices | None = None) -> Plan:
+def compile_graph(
+    graph: Graph,
+    device: DeviceInfo,
+    options: Options,
+    choices: Choices | None = None,
+    sharing: Sharing = Sharing.LEVELS,
+) -> Plan:
+    """`sharing` is the most that the device which will run the plan can bear."""
     chosen: dict[tuple[str, str], Variant] = {}
 
     def choose(job: Job) -> Variant:
@@ -54,7 +66,9 @@ def compile_graph(graph: Graph, device: DeviceInfo, options: Options, choices: C
         return chosen[kind].for_job(job)
 
     traits = traits_of(device, options.precision, options.storage)
-    return _compile(graph, device, traits, choose, share_launches=not device.is_cpu)
+    return _compile(
+        graph, device, traits, choose, Sharing.NOTHING if device.is_cpu else min(sharing, sharing_of(device))
+    )
 
 
 def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Layer]:
@@ -80,7 +94,7 @@ def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
         job.device,
         job.traits,
         lambda twin: next(waiting).for_job(twin),
-        share_launches=False,
+        Sharing.NOTHING,
         also_stored=[] if plain else [*leaves.values(), *results],
     )
 
@@ -90,7 +104,7 @@ def _compile(
     device: DeviceInfo,
     traits: Traits,
     choose: Callable[[Job], Variant],
-    share_launches: bool,
+    sharing: Sharing,
     also_stored: Sequence[Tensor] = (),
 ) -> Plan:
     outputs = _distinct(graph.outputs)
@@ -108,17 +122,31 @@ def _compile(
         return inner.get(tensor) or edge.get(tensor)
 
     bodies = [write_body(task.stage, task.threads, task.target, storage) for task in tasks.values()]
-    if share_launches:
+    if sharing >= Sharing.LEVELS:
         bundles = schedule.pack(bodies, device, small=0 if traits.frugal else max(device.compute_units, 8))
     else:
         bundles = schedule.one_each(bodies)
 
+    estimate = sum(task.nanoseconds for task in tasks.values())
+    merged = sharing is Sharing.EVERYTHING and schedule.suits_one_launch(bundles, estimate, device)
+    counters = placeholder((Counters.SIZE * merged,), UINT8)
     forms = {tensor: kept.image or kept.dtype for tensor, kept in inner.items()}
-    layout = lay_out([bundle.tensors for bundle in bundles], list(edge), forms, device)
+    layout = lay_out(
+        [bundle.tensors for bundle in bundles], [*graph.inputs, counters, *outputs], forms, device
+    )
 
-    # On a CPU a group is a function call, and many small ones cost more than their work.
-    most_groups = 8 * device.compute_units if device.is_cpu else None
-    kernels = [write_kernel(bundle.chains, layout.place, most_groups) for bundle in bundles]
+    def span(tensor: Tensor) -> Span:
+        return Span(layout.dense[tensor][1], tensor.nbytes)
+
+    if merged:
+        levels, resident = [bundle.chains for bundle in bundles], _RESIDENT_GROUPS * device.compute_units
+        kernel, tickets = write_ticket_kernel(levels, layout.place, counters, resident)
+        kernels, demands = [kernel], [Demands(len(kernel.arguments))]
+    else:
+        # On a CPU a group is a function call, and many small ones cost more than their work.
+        most_groups = 8 * device.compute_units if device.is_cpu else None
+        kernels = [write_kernel(bundle.chains, layout.place, most_groups) for bundle in bundles]
+        demands = [bundle.demands for bundle in bundles]
     features = layout.features.union(*(body.features for body in bodies))
     plan = Plan(
         source=write_program(kernels, features),
@@ -126,22 +154,23 @@ def _compile(
             Launch(
                 kernel=kernel.name,
                 groups=kernel.groups,
-                group_size=bundle.threads,
+                group_size=kernel.bodies[0].threads,
                 arguments=kernel.arguments,
                 local_memory=kernel.scratch,
-                demands=bundle.demands,
+                demands=demand,
                 steps=tuple(tasks[body.target].step for body in kernel.bodies),
             )
-            for kernel, bundle in zip(kernels, bundles, strict=True)
+            for kernel, demand in zip(kernels, demands, strict=True)
         ),
         buffers=layout.buffers,
-        inputs=tuple(Span(layout.dense[x][1], x.nbytes) for x in graph.inputs),
-        outputs=tuple(Span(layout.dense[x][1], x.nbytes) for x in outputs),
+        inputs=tuple(map(span, graph.inputs)),
+        outputs=tuple(map(span, outputs)),
         lifetimes=layout.lifetimes,
         arena_bytes=layout.arena_bytes,
         storages=dict(Counter(kept.kind for kept in (*edge.values(), *inner.values()))),
         features=features,
         quirks=traits.quirks,
+        counters=Counters(span(counters), tickets) if merged else None,
     )
     if need := plan.unmet_need(device):
         raise LiteclError(f"the model needs {need}, more than {device.name} allows; use smaller inputs")
@@ -174,14 +203,21 @@ def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Vari
     for group, job in jobs.items():
         if group.anchor:
             variant = choose(job)
-            stages, label, threads = variant.stages(), variant.label, variant.job.threads
+            stages, label, threads, cost = variant.stages(), variant.label, variant.job.threads, variant.cost
         else:
-            stages, label, threads = [plain_map.stage(job)], "map", job.threads
+            stages, label, threads, cost = [plain_map.stage(job)], "map", job.threads, plain_map.cost(job)
         name = graph.name_near(group.target)
         for stage in stages:
             temporary = stage is not stages[-1]
             target = stage.write.tensor if temporary else group.target
-            yield _Task(stage, threads, target, temporary, Step(name, target.shape, label, stage.tiles))
+            yield _Task(
+                stage,
+                threads,
+                target,
+                temporary,
+                Step(name, target.shape, label, stage.tiles),
+                cost / len(stages),
+            )
 
 
 def _storage(task: _Task, wide: bool, device: DeviceInfo, traits: Traits) -> Storage:

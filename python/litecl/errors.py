@@ -17,6 +17,10 @@ class OutOfMemory(LiteclError):
     """The device could not allocate something."""
 
 
+class GaveUp(LiteclError):
+    """A launch of many layers reached the bound on one of its waits."""
+
+
 class GroupTooLarge(LiteclError):
     """A kernel takes so many registers that the device runs it only in smaller groups."""
 

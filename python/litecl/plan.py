@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from litecl.device.features import Feature, features_of
 from litecl.device.info import DeviceInfo
@@ -25,6 +25,16 @@ class Span:
     @property
     def end(self) -> int:
         return self.offset + self.size
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Of a plan that is one launch. They lie between the inputs and the outputs, and travel with both."""
+
+    span: Span
+    tickets: int  # what the count of finished ones must come to
+    DONE: ClassVar[int] = 128  # that count's offset, a cache line behind the count of drawn ones
+    SIZE: ClassVar[int] = 256
 
 
 @dataclass(frozen=True)
@@ -163,6 +173,7 @@ class Plan:
     storages: dict[str, int]  # how many activations live in each kind of storage
     features: frozenset[Feature]
     quirks: frozenset[Quirk]  # of the device that it was made for
+    counters: Counters | None = None
 
     @property
     def arguments(self) -> list[Argument]:

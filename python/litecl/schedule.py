@@ -10,6 +10,10 @@ from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
 from litecl.plan import Demands
 
+# The estimated time of a mean level, up to which one launch was measured to win on an H200.
+_LONGEST_LEVEL_NS = 7_500
+_FEWEST_LEVELS = 4
+
 
 @dataclass
 class Bundle:
@@ -59,3 +63,17 @@ def pack(bodies: Sequence[Body], device: DeviceInfo, small: int) -> list[Bundle]
         bundles[number].demands = bundles[number].demands.plus(body.demands)
         writers[body.target] = (number, chain)
     return bundles
+
+
+def suits_one_launch(bundles: Sequence[Bundle], device_ns: float, device: DeviceInfo) -> bool:
+    """Whether all can be the levels of one launch, and the device would otherwise wait for the host."""
+    if len(bundles) < _FEWEST_LEVELS or device_ns > _LONGEST_LEVEL_NS * len(bundles):
+        return False
+    bodies = [body for bundle in bundles for chain in bundle.chains for body in chain]
+    weights = {tensor for body in bodies for tensor in body.tensors if tensor.known}
+    return (
+        len({bundle.threads for bundle in bundles}) == 1
+        and not any(body.features or body.demands.constant_arguments for body in bodies)
+        and max(body.scratch for body in bodies) + 64 <= device.local_memory  # and the ticket
+        and not Demands(arguments=len(weights) + 8).excess(device)  # and the arenas
+    )

@@ -55,7 +55,7 @@ def covering_sample(layers, features=parameters_of, offer=candidates, **options)
 def choosing(choices):
     """A context in which delegates compile with `choices`: for a job's key, a variant's label."""
     return mock.patch.object(
-        engine, "compile_graph", lambda *given: compiler.compile_graph(*given[:3], choices)
+        engine, "compile_graph", lambda *given: compiler.compile_graph(*given[:3], choices, *given[4:])
     )
 
 

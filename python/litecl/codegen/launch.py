@@ -37,10 +37,11 @@ class Kernel:
     scratch: int
 
 
-class _Signature:
+class Signature:
     """A kernel's parameters, made as its bodies ask for tensors."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, literal_offsets: bool = False) -> None:
+        self._literal_offsets = literal_offsets
         self._places = places
         self._names: dict[object, str] = {}
         self.parameters: list[str] = []
@@ -64,38 +65,54 @@ class _Signature:
             return self._parameter(tensor, type_name, "image", place)
         region, start = place
         arena = self._parameter(region, "__global char*", "arena", region)
+        if self._literal_offsets:
+            return f"({arena} + {start})"
         offset = self._parameter(tensor, "const uint", "at", start // ARENA_UNIT)
         return f"({type_name})({arena} + (size_t){offset} * {ARENA_UNIT})"
 
-    def call(self, body: Body) -> str:
-        tensors = (self.reference(x, storage, x is body.target) for x, storage in body.tensors.items())
-        return f"{body.name}({', '.join(tensors)}"
+    def references(self, body: Body) -> list[str]:
+        return [self.reference(x, storage, x is body.target) for x, storage in body.tensors.items()]
+
+
+def named_kernel(
+    template: Path,
+    bodies: tuple[Body, ...],
+    signature: Signature,
+    groups: int,
+    least_scratch: int = 0,
+    **variables: object,
+) -> Kernel:
+    """The wrapper that `template` writes around `bodies`. Equal ones get equal names."""
+    scratch = math.ceil(max(least_scratch, *(body.scratch for body in bodies)) / 16)
+    source = render(
+        template,
+        name="$name",
+        group_size=bodies[0].threads,
+        parameters=signature.parameters,
+        scratch=scratch,
+        **variables,
+    )
+    name = f"launch_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+    return Kernel(
+        name, source.replace("$name", name), bodies, tuple(signature.arguments), groups, scratch * 16
+    )
 
 
 def write_kernel(chains: Sequence[Chain], places: Places, most_groups: int | None) -> Kernel:
     """One launch of independent chains. Where groups are limited, each takes a run of tiles."""
     bodies = tuple(body for chain in chains for body in chain)
-    signature = _Signature(places)
+    signature = Signature(places)
     described, end = [], 0
     for chain in chains:
         tiles = chain[0].tiles
         run = math.ceil(tiles / most_groups) if most_groups else 1
         start, end = end, end + math.ceil(tiles / run)
-        calls = [signature.call(body) for body in chain]
+        calls = [f"{body.name}({', '.join(signature.references(body))}" for body in chain]
         described.append({"start": start, "end": end, "tiles": tiles, "run": run, "calls": calls})
 
-    scratch = math.ceil(max(body.scratch for body in bodies) / 16)
-    source = render(
-        Path(__file__).with_suffix(".cl"),
-        name="$name",
-        group_size=bodies[0].threads,
-        sub_group_size=SUB_GROUP_SIZE * any(Feature.SUB_GROUP_SIZE in body.features for body in bodies),
-        parameters=signature.parameters,
-        scratch=scratch,
-        chains=described,
-    )
-    name = f"launch_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
-    return Kernel(name, source.replace("$name", name), bodies, tuple(signature.arguments), end, scratch * 16)
+    sub_group_size = SUB_GROUP_SIZE * any(Feature.SUB_GROUP_SIZE in body.features for body in bodies)
+    template = Path(__file__).with_suffix(".cl")
+    return named_kernel(template, bodies, signature, end, chains=described, sub_group_size=sub_group_size)
 
 
 def write_program(kernels: Iterable[Kernel], features: frozenset[Feature]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from litecl.device.info import DeviceInfo
 from litecl.device.quirks import Quirk, quirks_of
@@ -41,6 +41,23 @@ def features_of(device: DeviceInfo) -> frozenset[Feature]:
     }:
         found.add(Feature.IMAGES_ON_SUB_BUFFERS)
     return frozenset(found)
+
+
+class Sharing(IntEnum):
+    """How much may go into one launch."""
+
+    NOTHING = 0
+    LEVELS = 1  # bodies that do not wait for other groups
+    # Layers whose groups wait for each other's writes. OpenCL promises nothing here, but NVIDIA does.
+    EVERYTHING = 2
+
+
+def sharing_of(device: DeviceInfo) -> Sharing:
+    if Quirk.NO_BARRIERS_IN_BRANCHES in quirks_of(device):
+        return Sharing.NOTHING
+    return (
+        Sharing.EVERYTHING if device.kind == "gpu" and device.nvidia_capability >= (7, 0) else Sharing.LEVELS
+    )
 
 
 def rounds_halves_to_nearest(device: DeviceInfo) -> bool:

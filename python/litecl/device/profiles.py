@@ -130,6 +130,7 @@ PROFILES = {
         global_memory=140 << 30,
         max_allocation=35 << 30,
         base_alignment=512,
+        argument_bytes=4352,
         nvidia_capability=(9, 0),
         unified_memory=False,
     ),

@@ -22,6 +22,7 @@ class Quirk(Enum):
     HALF_ROUNDS_AS_FLOAT = auto()
     NO_DEPTHWISE_3X3 = auto()
     DEPTHWISE_3X3_NEEDS_HALF_TEXTURES = auto()
+    NO_BARRIERS_IN_BRANCHES = auto()
     NEEDS_FLUSHES = auto()
     EVENTS_LEAK = auto()
     NO_PROFILING_QUEUE = auto()
@@ -91,6 +92,11 @@ TABLE = (
         Quirk.DEPTHWISE_3X3_NEEDS_HALF_TEXTURES,
         lambda gpu, _: gpu.mali,
         "On Mali the blocked 3x3 depthwise kernel suits only textures in half precision",
+    ),
+    Row(
+        Quirk.NO_BARRIERS_IN_BRANCHES,
+        lambda _, device: device.platform == "Portable Computing Language",
+        "PoCL 3.1 miscompiles a launch whose groups take different branches, each with barriers in it",
     ),
     Row(Quirk.NEEDS_FLUSHES, lambda gpu, _: gpu.mali, "Mali needs its queue flushed every 24 launches"),
     Row(

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 from litecl._shim import Context
-from litecl.errors import Declined, LiteclError
+from litecl.errors import Declined, GaveUp, LiteclError
 from litecl.graph.tensor import Graph, Shape, Tensor, topological
 from litecl.host.importer import Importer, arriving
 from litecl.host.model import Subgraph
 from litecl.host.operators.declaration import HostNode
 from litecl.runtime.engine import Engine
 from litecl.runtime.executable import Executable
+
+_log = logging.getLogger("litecl")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Partition:
         earlier = [(index, bytes(data(index))) for index in prepared.variables]
         try:
             outputs = [data(index) for index in prepared.received] + [flag for flag, _ in prepared.faults]
-            prepared.executable.run([data(index) for index in prepared.sent], outputs)
+            self._run(prepared, [data(index) for index in prepared.sent], outputs)
             for flag, message in prepared.faults:
                 if flag[0]:
                     raise LiteclError(message)
@@ -83,6 +86,14 @@ class Partition:
             for index, content in earlier:
                 data(index)[:] = content
             raise
+
+    def _run(self, prepared: Prepared, inputs: list[memoryview], outputs: list[memoryview]) -> None:
+        try:
+            prepared.executable.run(inputs, outputs)
+        except GaveUp as failure:  # which leaves the inputs and the state as they were
+            _log.warning("litecl: %s, so this model now runs as separate launches", failure)
+            self.prepared = replace(prepared, executable=self._engine.in_separate_launches(prepared.graph))
+            self.prepared.executable.run(inputs, outputs)
 
     def close(self) -> None:
         if self.prepared:

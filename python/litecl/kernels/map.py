@@ -7,6 +7,7 @@ from pathlib import Path
 from litecl.codegen.position import lane_axis
 from litecl.codegen.stage import Read, Stage, Write
 from litecl.graph import views
+from litecl.kernels.cost import Work, estimate
 from litecl.kernels.variant import Job, ceil_div
 
 
@@ -26,3 +27,9 @@ def stage(job: Job) -> Stage:
         write=Write(tensor, (rows, extent), width),
         constants={"THREADS": job.threads, "ROWS": rows, "VECTORS": vectors, "WIDTH": width},
     )
+
+
+def cost(job: Job) -> float:
+    size = job.threads * job.traits.vector_width
+    work = Work(ceil_div(job.tensor.size, size), arithmetic=16, loads=2, lines=12, trips=1, traffic=12 * size)
+    return estimate([work], job.device, job.threads)

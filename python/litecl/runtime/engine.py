@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from litecl.compiler import compile_graph
+from litecl.device.features import sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.errors import GroupTooLarge, OutOfMemory
 from litecl.graph.tensor import Graph
@@ -51,6 +52,12 @@ class Engine:
         self._trim(self.device.info.global_memory * _IDLE_SHARE)
         return executable
 
+    def in_separate_launches(self, graph: Graph) -> Executable:
+        """For an inference whose one launch gave up."""
+        return Executable(
+            compile_graph(graph, self.target, self.options), self.device, self.options.cache_dir
+        )
+
     def release(self, graph_key: str, executable: Executable) -> None:
         with self._lock:
             self._idle.append((graph_key, executable))
@@ -61,7 +68,7 @@ class Engine:
                 self._idle.popleft()
 
     def _build(self, graph: Graph, target: DeviceInfo, choices: Choices) -> Executable:
-        plan = compile_graph(graph, target, self.options, choices)
+        plan = compile_graph(graph, target, self.options, choices, sharing_of(self.device.info))
         try:
             return Executable(plan, self.device, self.options.cache_dir)
         except GroupTooLarge as error:

@@ -1,0 +1,99 @@
+{# A whole plan as one launch. Each group draws tickets in order, and before it works on one, waits until
+   all tickets of earlier levels are done. It only ever waits for tickets that running groups hold, so the
+   groups need not all be resident. #}
+{% macro look_up(part) %}
+{% if part | length == 1 %}
+{% set entry = part[0] %}
+kind = {{ entry.kind }}, needs = {{ entry.needs }}, tiles = {{ entry.tiles }}, stride = {{ entry.tickets }}, tile = ticket - {{ entry.first }};
+{% for name, pointer in entry.pointers.items() %}
+{{ name }} = (__global char*){{ pointer }};
+{% endfor %}
+{% else %}
+{% set middle = part | length // 2 %}
+if (ticket < {{ part[middle].first }}) {
+  {{ look_up(part[:middle]) | trim | indent(2) }}
+} else {
+  {{ look_up(part[middle:]) | trim | indent(2) }}
+}
+{% endif %}
+{% endmacro %}
+#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#ifndef CALLED
+#define CALLED __attribute__((noinline))
+#endif
+INLINE int load_acquire(__global int* counter) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+// Without a branch: a warp that parted at the end of a loop may reach the next barrier in two pieces.
+INLINE void count_release(__global int* counter, const int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p red.release.gpu.global.add.s32 [%0], 1; }"
+               : : "l"(counter), "r"(wanted) : "memory");
+}
+// Opaque, or the compiler would keep every body's index arithmetic in registers across the whole loop.
+INLINE int thread_id(void) {
+  int tid;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(tid));
+  return tid & {{ group_size - 1 }};
+}
+#else  // a CPU driver that emulates such a GPU
+#define CALLED INLINE
+INLINE int load_acquire(__global int* counter) { return atomic_add(counter, 0); }
+INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
+INLINE int thread_id(void) { return get_local_id(0); }
+#endif
+
+{% for kind in kinds %}
+CALLED void {{ name }}_{{ loop.index0 }}(
+    {% for type, pointer in kind.parameters %}{{ type }} {{ "restrict " if pointer[0] == "w" }}{{ pointer }}, {% endfor %}const int tile, __local char* scratch) {
+  const int tid = thread_id();
+  {% for call in kind.calls %}
+    {% if not loop.first %}
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    {% endif %}
+  {{ call }}, tile, tid, scratch);
+  {% endfor %}
+}
+
+{% endfor %}
+__kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1)))
+void {{ name }}({{ parameters | join(", ") }}) {
+  __local float4 scratch[{{ scratch }}] __attribute__((aligned(32)));
+  __local int drawn;
+  __global int* next = (__global int*)({{ control }});
+  __global int* done = (__global int*)({{ control }} + {{ done_offset }});
+  for (;;) {
+    const int tid = thread_id();
+    if (tid == 0) drawn = atomic_inc(next);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const int ticket = drawn;
+    if (ticket >= {{ total }}) break;
+
+    int kind, needs, tiles, stride, tile;
+{% for pointer in pointers %}
+    __global char* {{ pointer }} = 0;
+{% endfor %}
+    {{ look_up(entries) | trim | indent(4) }}
+
+    if (tid < 32) {  // a whole warp, which polls as one
+      int polls = 0;
+      while (load_acquire(done) < needs && polls < {{ most_polls }}) ++polls;
+      // Giving up ends every other wait as well, and the count then tells the host.
+      if (polls == {{ most_polls }}) atomic_or(done, 1 << 30);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+
+    for (; tile < tiles; tile += stride) {
+      switch (kind) {
+{% for kind in kinds %}
+        case {{ loop.index0 }}:
+          {{ name }}_{{ loop.index0 }}({% for type, pointer in kind.parameters %}({{ type }}){{ pointer }}, {% endfor %}tile, (__local char*)scratch);
+          break;
+{% endfor %}
+      }
+      barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    }
+    count_release(done, thread_id() == {{ group_size - 1 }});  // beside the thread that draws the next ticket
+  }
+}

@@ -1,0 +1,84 @@
+"""Wraps all of a plan's bodies in one kernel, whose groups keep order among themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from litecl.codegen.launch import Chain, Kernel, Places, Signature, named_kernel
+from litecl.codegen.storage import Buffer
+from litecl.graph.tensor import Tensor
+from litecl.plan import Counters
+
+MOST_POLLS = 1 << 20  # about a second on a GPU, where a plan that takes this form needs a millisecond
+
+
+class _Kind(NamedTuple):
+    """The code of a chain."""
+
+    parameters: tuple[tuple[str, str], ...]  # types and names
+    calls: tuple[str, ...]
+
+
+def _describe(chain: Chain, signature: Signature) -> tuple[_Kind, dict[str, str]]:
+    """Its kind, and what each of that kind's parameters points to.
+
+    Weights and activations never share a variable. NVIDIA's compiler would take an activation for
+    read-only then, and load it through a cache that does not see later writes.
+    """
+    pointers: dict[str, str] = {}
+    parameters, calls = [], []
+    for body in chain:
+        names = []
+        for (tensor, storage), pointer in zip(body.tensors.items(), signature.references(body), strict=True):
+            stem = "w" if tensor.known else "p"
+            names.append(f"{stem}{sum(name[0] == stem for name in pointers)}")
+            parameters.append((storage.parameter(tensor is body.target), names[-1]))
+            pointers[names[-1]] = pointer
+        calls.append(f"{body.name}({', '.join(names)}")
+    return _Kind(tuple(parameters), tuple(calls)), pointers
+
+
+def write_ticket_kernel(
+    levels: Sequence[Sequence[Chain]], places: Places, counters: Tensor, groups: int
+) -> tuple[Kernel, int]:
+    """The kernel, and how many tickets it has. The chains of a level need only those of earlier levels."""
+    signature = Signature(places, literal_offsets=True)
+    kinds: dict[_Kind, int] = {}  # layers that are alike share their code
+    entries: list[dict[str, object]] = []
+    total = 0
+    for level in levels:
+        needs = total
+        for chain in level:
+            kind, pointers = _describe(chain, signature)
+            tiles = chain[0].tiles
+            tickets = math.ceil(tiles / math.ceil(tiles / groups))
+            entries.append(
+                {
+                    "kind": kinds.setdefault(kind, len(kinds)),
+                    "needs": needs,
+                    "first": total,
+                    "tickets": tickets,
+                    "tiles": tiles,
+                    "pointers": pointers,
+                }
+            )
+            total += tickets
+
+    kernel = named_kernel(
+        Path(__file__).with_suffix(".cl"),
+        tuple(body for level in levels for chain in level for body in chain),
+        signature,
+        groups=min(groups, total),
+        least_scratch=1,
+        control=signature.reference(counters, Buffer(counters.dtype), written=True),
+        done_offset=Counters.DONE,
+        entries=entries,
+        kinds=list(kinds),
+        pointers=sorted({name for kind in kinds for _, name in kind.parameters}),
+        total=total,
+        most_polls=MOST_POLLS,
+    )
+    return kernel, total

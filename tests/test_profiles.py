@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from cases import model_of
 from litecl.cli.accuracy import Oracle
 from litecl.codegen.images import KINDS
 from litecl.device.features import Feature
@@ -105,3 +106,11 @@ def test_plans_keep_to_their_profiles(model, options, tmp_path):
             constants = [x for text, x in given if "__constant" in text and isinstance(x, Weight)]
             assert len(constants) <= device.constant_arguments
             assert sum(x.tensor.size * x.dtype.itemsize for x in constants) <= device.constant_memory
+
+
+@pytest.mark.parametrize(
+    "operator", ["CAST", "BITCAST", "TOPK_V2", "SCATTER_ND", "FLOOR_DIV", "POW", "RFFT2D", "LSTM"]
+)
+def test_the_oldest_profile_can_compile_every_type_and_kernel(operator):
+    [plan] = plans_of(model_of(operator).build(), emulate="adreno-330")
+    _compiles_as(PROFILES["adreno-330"], plan.source)

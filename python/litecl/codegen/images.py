@@ -69,7 +69,7 @@ class Texture(Storage):
 
     def _address(self, coordinates: Sequence[Index], block: Block) -> str:
         batches, height, width, slices = self._extents
-        *_, y, x, channel = (Index(), Index(), *coordinates)
+        *_, y, x, channel = (Index(), Index(), Index(), *coordinates)
         batch = Position.at(self.shape[:-3], coordinates[:-3]).offset
         x = x * batches + batch
         piece = channel.divmod(4, block)[0] if slices > 1 else Index()

@@ -167,7 +167,7 @@ def shuffled_weights(model):
         (mismatched_operands, "broadcast"),
         (axis_out_of_range, "axis 2"),
         (truncated_custom_options, "options"),
-        (shuffled_weights, "not supported"),
+        (shuffled_weights, "int16"),
     ],
 )
 def test_a_node_is_declined_with_its_reason(node, reason):

@@ -30,6 +30,8 @@ MODELS = [
 def problem(request, tmp_path_factory):
     path = zoo.model_path(request.param, tmp_path_factory.mktemp("model"))
     inputs = zoo.inputs_for(path)
+    if request.param == "basic_pitch_f32":
+        inputs = [zoo.chord(inputs[0].shape)]
     return path.read_bytes(), inputs, Oracle.ask(path, inputs)
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import logging
 import os
 import platform
+import sys
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 import pyopencl as cl
 
@@ -35,7 +39,16 @@ def _pip_runtime() -> str | None:
     return next((os.path.realpath(file.locate()) for file in files if file.name == "libintelocl.so"), None)
 
 
+def _shield_from_tensorflow() -> None:
+    """TensorFlow exports an LLVM, and PoCL crashes as it loads unless it is bound to its own."""
+    vendors = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
+    for listing in vendors.glob("*pocl*.icd") if "tensorflow" in sys.modules else ():
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(listing.read_text().strip(), os.RTLD_DEEPBIND)
+
+
 def _platforms() -> list[cl.Platform]:
+    _shield_from_tensorflow()
     listed = [path for path in os.environ.get(_EXTRA_DRIVERS, "").split(os.pathsep) if path]
     # The loader reads this once, when platforms are first listed. Whoever names a vendors folder
     # has chosen the drivers already.

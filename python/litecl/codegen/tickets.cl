@@ -18,36 +18,28 @@ if (ticket < {{ part[middle].first }}) {
 {% endif %}
 {% endmacro %}
 #if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
-#ifndef CALLED
+// Inlined, the bodies would take half as long again to compile.
 #define CALLED __attribute__((noinline))
-#endif
 INLINE int load_acquire(__global int* counter) {
   int value;
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   return value;
 }
-// Without a branch: a warp that parted at the end of a loop may reach the next barrier in two pieces.
+// Without a branch, so that no warp parts just before the loop's next barrier.
 INLINE void count_release(__global int* counter, const int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p red.release.gpu.global.add.s32 [%0], 1; }"
                : : "l"(counter), "r"(wanted) : "memory");
-}
-// Opaque, or the compiler would keep every body's index arithmetic in registers across the whole loop.
-INLINE int thread_id(void) {
-  int tid;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(tid));
-  return tid & {{ group_size - 1 }};
 }
 #else  // a CPU driver that emulates such a GPU
 #define CALLED INLINE
 INLINE int load_acquire(__global int* counter) { return atomic_add(counter, 0); }
 INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
-INLINE int thread_id(void) { return get_local_id(0); }
 #endif
 
 {% for kind in kinds %}
 CALLED void {{ name }}_{{ loop.index0 }}(
     {% for type, pointer in kind.parameters %}{{ type }} {{ "restrict " if pointer[0] == "w" }}{{ pointer }}, {% endfor %}const int tile, __local char* scratch) {
-  const int tid = thread_id();
+  const int tid = get_local_id(0);
   {% for call in kind.calls %}
     {% if not loop.first %}
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
@@ -63,8 +55,8 @@ void {{ name }}({{ parameters | join(", ") }}) {
   __local int drawn;
   __global int* next = (__global int*)({{ control }});
   __global int* done = (__global int*)({{ control }} + {{ done_offset }});
+  const int tid = get_local_id(0);
   for (;;) {
-    const int tid = thread_id();
     if (tid == 0) drawn = atomic_inc(next);
     barrier(CLK_LOCAL_MEM_FENCE);
     const int ticket = drawn;
@@ -94,6 +86,6 @@ void {{ name }}({{ parameters | join(", ") }}) {
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     }
-    count_release(done, thread_id() == {{ group_size - 1 }});  // beside the thread that draws the next ticket
+    count_release(done, tid == {{ group_size - 1 }});  // beside the thread that draws the next ticket
   }
 }

@@ -173,3 +173,12 @@ def test_the_same_input_gives_the_same_bits(target):
         [other] = delegated.run([model.noise((1, 40, 37, 3))])
         assert not np.array_equal(other, expected)
         assert delegated.run(model.values)[0].tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_fresh_result_beside_a_constant_in_one_group(target):
+    """One load that may be of a weight, or of what the same launch has just written."""
+    model = Model()
+    total = model.op("SUM", model.input((9, 4, 3, 4)), [2], keep_dims=False)
+    model.op("CONCATENATION", total, model.noise((9, 4, 4)), axis=1)
+    check(model, then=[[model.noise((9, 4, 3, 4))]], **TARGETS[target])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litecl.codegen.body import Body, render
-from litecl.codegen.storage import Buffer, Storage
+from litecl.codegen.storage import Storage
 from litecl.device.features import Feature
 from litecl.graph.tensor import Tensor
 from litecl.plan import ARENA_UNIT, Argument, Image, Region, Weight
@@ -58,8 +58,7 @@ class Signature:
         type_name = storage.parameter(written)
         if tensor.known:
             weight = Weight(tensor, storage.dtype, storage.image)
-            qualifier = " restrict" if isinstance(storage, Buffer) else ""
-            return self._parameter((tensor, storage), type_name + qualifier, "weight", weight)
+            return self._parameter((tensor, storage), type_name, "weight", weight)
         place = self._places(tensor)
         if isinstance(place, Image):
             return self._parameter(tensor, type_name, "image", place)

@@ -74,7 +74,9 @@ class Buffer(Storage):
         return Demands(1)
 
     def parameter(self, written: bool) -> str:
-        # Never restrict: activations share the arena, and one launch may write and then read them.
+        # Never restrict. Activations share the arena, and one launch may write and then read them.
+        # Nor weights: where a load may be of either, as in a concatenation, NVIDIA's compiler then
+        # takes it through a cache that does not see such writes.
         element = "half" if self.dtype == FLOAT16 else Vector(self.dtype)
         return f"{self.space} {'' if written else 'const '}{element}*"
 

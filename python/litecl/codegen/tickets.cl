@@ -38,7 +38,7 @@ INLINE void count_release(__global int* counter, const int wanted) { if (wanted)
 
 {% for kind in kinds %}
 CALLED void {{ name }}_{{ loop.index0 }}(
-    {% for type, pointer in kind.parameters %}{{ type }} {{ "restrict " if pointer[0] == "w" }}{{ pointer }}, {% endfor %}const int tile, __local char* scratch) {
+    {% for type, pointer in kind.parameters %}{{ type }} {{ pointer }}, {% endfor %}const int tile, __local char* scratch) {
   const int tid = get_local_id(0);
   {% for call in kind.calls %}
     {% if not loop.first %}

@@ -23,18 +23,13 @@ class _Kind(NamedTuple):
 
 
 def _describe(chain: Chain, signature: Signature) -> tuple[_Kind, dict[str, str]]:
-    """Its kind, and what each of that kind's parameters points to.
-
-    Weights and activations never share a variable. NVIDIA's compiler would take an activation for
-    read-only then, and load it through a cache that does not see later writes.
-    """
+    """Its kind, and what each of that kind's parameters points to."""
     pointers: dict[str, str] = {}
     parameters, calls = [], []
     for body in chain:
         names = []
         for (tensor, storage), pointer in zip(body.tensors.items(), signature.references(body), strict=True):
-            stem = "w" if tensor.known else "p"
-            names.append(f"{stem}{sum(name[0] == stem for name in pointers)}")
+            names.append(f"p{len(pointers)}")
             parameters.append((storage.parameter(tensor is body.target), names[-1]))
             pointers[names[-1]] = pointer
         calls.append(f"{body.name}({', '.join(names)}")

@@ -77,9 +77,8 @@ class Importer:
 
     def _check_quantization(self, node: HostNode, operator: Operator) -> None:
         tensors = [self._subgraph.tensors[index] for index in (*node.inputs, *node.outputs) if index >= 0]
-        schemes = [tensor.quantization for tensor in tensors if tensor.quantization]
-        require(operator.raw or not schemes, "quantised tensors are not supported")
-        require(all(scheme == schemes[0] for scheme in schemes), "its tensors are quantised differently")
+        plain = not any(tensor.quantization for tensor in tensors)
+        require(operator.raw or plain, "quantised tensors are not supported")
 
     def _as_declared(self, index: int, result: Tensor, operator: Operator) -> Tensor:
         wanted = self._subgraph.tensors[index].dtype

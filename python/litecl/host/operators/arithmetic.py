@@ -34,11 +34,11 @@ def unary(name: str, function: Callable[[Tensor], Tensor], types: Types = FLOATS
     operator(name, types=types)(lambda node: function(node.input(0)))
 
 
-def binary(name: str, function: Map, types: Types = FLOATS, *, activation: bool = False) -> None:
-    @operator(name, "activation" if activation else "", types=types)
+def binary(name: str, function: Map, types: Types = FLOATS, options: str = "") -> None:
+    @operator(name, options, types=types)
     def build(node: Node) -> Tensor:
         result = function(node.input(0), node.input(1))
-        return activate(node, result) if activation else result
+        return activate(node, result) if options else result
 
 
 _maximum = Map("maximum", "{0} > {1} ? {0} : {1}", lambda a, b: np.where(a > b, a, b))
@@ -46,9 +46,9 @@ _minimum = Map("minimum", "{0} < {1} ? {0} : {1}", lambda a, b: np.where(a < b, 
 _prelu = Map("prelu", "{0} >= 0.0f ? {0} : {0} * {1}", lambda x, slope: np.where(x >= 0, x, x * slope))
 _squared_difference = Map("squared_difference", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2)
 
-binary("ADD", ew.add, NUMBERS, activation=True)
-binary("SUB", ew.subtract, NUMBERS, activation=True)
-binary("MUL", ew.multiply, NUMBERS, activation=True)
+binary("ADD", ew.add, NUMBERS, "activation shifts_int16:?")
+binary("SUB", ew.subtract, NUMBERS, "activation shifts_int16:?")
+binary("MUL", ew.multiply, NUMBERS, "activation")
 binary("MAXIMUM", _maximum, (*NUMBERS, *SMALL_INTEGERS))
 binary("MINIMUM", _minimum, (*NUMBERS, *SMALL_INTEGERS))
 binary("SQUARED_DIFFERENCE", _squared_difference, (*FLOATS, INT32))
@@ -59,14 +59,14 @@ binary("STABLEHLO_MINIMUM", _minimum, NUMBERS)
 binary("PRELU", _prelu)
 binary("ATAN2", Map("atan2", "atan2({0}, {1})", np.arctan2))
 
-_absolute = Map("absolute", "{0} <= ({T})(0) ? ({T})(0) - {0} : {0}", np.abs)
+absolute = Map("absolute", "{0} <= ({T})(0) ? ({T})(0) - {0} : {0}", np.abs)
 _sign = Map(
     "sign",
     "{0} > ({T})(0) ? ({T})(1) : {0} < ({T})(0) ? ({T})(-1) : ({T})(0)",
     lambda x: np.where(x > 0, 1, np.where(x < 0, -1, 0)),
 )
 
-unary("ABS", _absolute, (*FLOATS, INT32))
+unary("ABS", absolute, (*FLOATS, INT32))
 unary("SIGN", _sign, (*FLOATS, INT32))
 unary("NEG", Map("negate", "-{0}", np.negative), NUMBERS)
 unary("SQUARE", ew.square)

@@ -35,8 +35,8 @@ class Operator:
     # format of the struct module. Only those that the oldest host has.
     options: str
     types: Types  # that its data inputs may have
-    # Whether it takes elements as they are stored. If so it takes quantised tensors too, as long as they
-    # are all quantised alike. If not, it sees float16 as float32, and its results are rounded back.
+    # Whether it takes elements as they are stored. If so it takes quantised tensors too, whatever their
+    # scales. If not, it sees float16 as float32, and its results are rounded back.
     raw: bool
     notes: str  # for the operator table
 
@@ -179,8 +179,8 @@ class Node:
         return normal_axis(self.integers(index, "axis", 1)[0], rank)
 
     def zero(self) -> int:
-        """What stands for zero in the first input."""
-        quantization = self.declared_input(0).quantization
+        """What stands for zero in the first output."""
+        quantization = self.declared_output().quantization
         require(not quantization or len(set(quantization[1])) == 1, "it has several zero points")
         return quantization[1][0] if quantization else 0
 

@@ -55,7 +55,10 @@ def squeeze(node: Node) -> Tensor:
 
 @mover("CONCATENATION", "axis activation")
 def concatenation(node: Node) -> Tensor:
-    parts = node.inputs()
+    return joined(node, node.inputs())
+
+
+def joined(node: Node, parts: list[Tensor]) -> Tensor:
     require(node.options.activation == 0, "it has a fused activation")  # which the CPU kernel refuses too
     return views.concat(parts, normal_axis(node.options.axis, parts[0].rank))
 

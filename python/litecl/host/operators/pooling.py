@@ -8,16 +8,16 @@ from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph import heavy, ordering, views
 from litecl.graph.heavy import Window
-from litecl.graph.tensor import FLOAT32, INT32, Tensor, constant
+from litecl.graph.tensor import FLOAT32, INT32, Array, DType, Tensor, constant
 from litecl.host.operators.arithmetic import activate
 from litecl.host.operators.declaration import Node, operator
 from litecl.host.operators.windows import checked_window, margins
 
 _POOL = "padding stride_w stride_h filter_w filter_h activation"
-_TAPS = (3, 4)  # the axes of a patch
+TAPS = (3, 4)  # the axes of a patch
 
 
-def _pool_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
+def pool_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
     o = node.options
     window = checked_window((o.filter_h, o.filter_w), (o.stride_h, o.stride_w))
     return window, margins(x.shape[1:3], window, o.padding)
@@ -26,21 +26,26 @@ def _pool_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
 @operator("MAX_POOL_2D", _POOL)
 def max_pool_2d(node: Node) -> Tensor:
     x = node.input(0, rank=4)
-    window, border = _pool_window(node, x)
+    window, border = pool_window(node, x)
     padded = views.pad(x, border, float(np.finfo(np.float32).min))
-    return activate(node, heavy.reduce(window.patches(padded), _TAPS, "max"))
+    return activate(node, heavy.reduce(window.patches(padded), TAPS, "max"))
 
 
-def _averages(node: Node, x: Tensor) -> Tensor:
-    window, border = _pool_window(node, x)
-    sums = heavy.reduce(window.patches(views.pad(x, border)), _TAPS, "sum")
+def window_sums(node: Node, x: Tensor, dtype: DType) -> tuple[Tensor, Array]:
+    """The sum in each window, and how many elements went into it."""
+    window, border = pool_window(node, x)
+    sums = heavy.reduce(ew.cast(window.patches(views.pad(x, border)), dtype), TAPS, "sum")
     inside = []  # the padding does not count
     for axis in (1, 2):
         starts = np.arange(sums.shape[axis]) * window.stride[axis - 1] - border[axis][0]
         inside.append(np.minimum(starts + window.size[axis - 1], x.shape[axis]) - np.maximum(starts, 0))
-    scales = 1 / np.outer(*inside)[..., None]
-    uniform = np.ptp(scales) == 0
-    return ew.multiply(sums, constant(scales.flat[0] if uniform else scales, x.dtype))
+    counts = np.outer(*inside)[..., None]
+    return sums, counts if np.ptp(counts) else counts.flat[0]
+
+
+def _averages(node: Node, x: Tensor) -> Tensor:
+    sums, counts = window_sums(node, x, x.dtype)
+    return ew.multiply(sums, constant(1 / counts, x.dtype))
 
 
 @operator("AVERAGE_POOL_2D", _POOL)
@@ -57,7 +62,7 @@ _PAIR = "MediaPipe's. Indices are XNNPACK's: int32 bits that count down each col
 
 
 def _tiling_window(node: Node, x: Tensor) -> tuple[Window, views.Margins]:
-    window, border = _pool_window(node, x)
+    window, border = pool_window(node, x)
     require(window.size == window.stride, "its stride is not its filter's size")
     require(node.options.activation == 0, "it has a fused activation")
     return window, border

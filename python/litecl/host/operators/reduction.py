@@ -22,21 +22,25 @@ from litecl.host.operators.declaration import (
 )
 
 
-def _keeping(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:
+def keeping(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:
     """A reduction that leaves its axes, with an extent of 1."""
     shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
     return views.reshape(heavy.reduce(x, axes, combiner), shape)
 
 
-def _reduced(node: Node, x: Tensor, combiner: Combiner) -> tuple[Tensor, int]:
+def reduced_axes(node: Node, x: Tensor) -> set[int]:
+    return {normal_axis(axis, x.rank) for axis in node.integers(1, "axes") if x.rank}
+
+
+def reduced(node: Node, x: Tensor, combiner: Combiner) -> tuple[Tensor, int]:
     """The result, and how many elements went into each of its own."""
-    axes = {normal_axis(axis, x.rank) for axis in node.integers(1, "axes") if x.rank}
-    reduce = _keeping if node.options.keep_dims else heavy.reduce
+    axes = reduced_axes(node, x)
+    reduce = keeping if node.options.keep_dims else heavy.reduce
     return reduce(x, axes, combiner), math.prod(x.shape[axis] for axis in axes)
 
 
 def _reduction(name: str, combiner: Combiner, types: Types) -> None:
-    operator(name, "keep_dims:?", types=types)(lambda node: _reduced(node, node.input(0), combiner)[0])
+    operator(name, "keep_dims:?", types=types)(lambda node: reduced(node, node.input(0), combiner)[0])
 
 
 _reduction("SUM", "sum", NUMBERS)
@@ -51,9 +55,9 @@ _reduction("REDUCE_ALL", "min", (BOOL,))
 def mean(node: Node) -> Tensor:
     x = node.input(0)
     if x.dtype.kind == "f":
-        total, count = _reduced(node, x, "sum")
+        total, count = reduced(node, x, "sum")
         return ew.multiply(total, 1 / count if count else math.nan)
-    total, count = _reduced(node, ew.cast(x, INT64), "sum")
+    total, count = reduced(node, ew.cast(x, INT64), "sum")
     return ew.cast(ew.quotient(total, max(count, 1)), x.dtype)
 
 
@@ -73,7 +77,7 @@ def arg_extreme(node: Node) -> Tensor:
     return ew.cast(ordering.arg_extreme(x, axis, node.name == "ARG_MAX"), node.output_type(INTEGERS))
 
 
-def _rows(node: Node) -> Tensor:
+def rows_of(node: Node) -> Tensor:
     x = node.input(0)
     require(x.rank > 0, "the input is a scalar")
     return x
@@ -81,7 +85,7 @@ def _rows(node: Node) -> Tensor:
 
 @operator("TOPK_V2", types=(*_RANKED, INT64), raw=True)
 def top_k(node: Node) -> list[Tensor]:
-    x, [count] = _rows(node), node.extents(1, "count", 1)
+    x, [count] = rows_of(node), node.extents(1, "count", 1)
     require(count <= x.shape[-1], "it asks for more values than there are")
     shape, dtype = (*x.shape[:-1], count), node.output_type((INT32, INT16), 1)
     if not math.prod(shape):
@@ -103,21 +107,21 @@ def cumulative_sum(node: Node) -> Tensor:
 
 @operator("SOFTMAX", "beta:f", types=FLOATS)
 def softmax(node: Node) -> Tensor:
-    return heavy.softmax(_rows(node), node.options.beta)
+    return heavy.softmax(rows_of(node), node.options.beta)
 
 
 @operator("LOG_SOFTMAX")
 def log_softmax(node: Node) -> Tensor:
-    x = _rows(node)
-    x = ew.subtract(x, _keeping(x, [x.rank - 1], "max"))
-    return ew.subtract(x, ew.log(_keeping(ew.exp(x), [x.rank - 1], "sum")))
+    x = rows_of(node)
+    x = ew.subtract(x, keeping(x, [x.rank - 1], "max"))
+    return ew.subtract(x, ew.log(keeping(ew.exp(x), [x.rank - 1], "sum")))
 
 
 @operator("L2_NORMALIZATION", "activation")
 def l2_normalization(node: Node) -> Tensor:
-    x = _rows(node)
+    x = rows_of(node)
     require(node.options.activation == 0, "it has a fused activation")  # which the CPU kernel refuses too
-    return ew.divide(x, ew.at_least(ew.sqrt(_keeping(ew.square(x), [x.rank - 1], "sum")), 1e-6))
+    return ew.divide(x, ew.at_least(ew.sqrt(keeping(ew.square(x), [x.rank - 1], "sum")), 1e-6))
 
 
 @operator(

@@ -34,18 +34,24 @@ def resize_nearest(node: Node) -> Tensor:
     return x
 
 
+def neighbours(node: Node, x: Tensor, axis: int) -> tuple[Array, Array, Array]:
+    """For each output position along `axis`: the input positions around it, and how far past the first."""
+    options = node.options
+    require(not (options.align_corners and options.half_pixel_centers), "both of its modes are set")
+    centres = _centres(node, x, axis) - (_HALF if options.half_pixel_centers else np.float32(0))
+    low, high = (np.clip(edge(centres), 0, x.shape[axis] - 1) for edge in (np.floor, np.ceil))
+    return low, high, (centres - low).reshape((-1,) + (1,) * (3 - axis))
+
+
 @operator("RESIZE_BILINEAR", _OPTIONS)
 def resize_bilinear(node: Node) -> Tensor:
-    x, options = node.input(0, rank=4), node.options
-    require(not (options.align_corners and options.half_pixel_centers), "both of its modes are set")
+    x = node.input(0, rank=4)
     for axis in (2, 1):
-        centres = _centres(node, x, axis) - (_HALF if options.half_pixel_centers else np.float32(0))
-        low, high = (np.clip(edge(centres), 0, x.shape[axis] - 1) for edge in (np.floor, np.ceil))
+        low, high, fractions = neighbours(node, x, axis)
         if np.array_equal(low, high):
             x = views.take(x, axis, low)
         else:
-            fractions = constant((centres - low).reshape((-1,) + (1,) * (3 - axis)), np.float32)
-            x = ew.lerp(views.take(x, axis, low), views.take(x, axis, high), fractions)
+            x = ew.lerp(views.take(x, axis, low), views.take(x, axis, high), constant(fractions, np.float32))
     return x
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from litecl.host.operators.declaration import SMALL_INTEGERS, Build, HostNode, Types
+from litecl.host.operators.declaration import OPERATORS, SMALL_INTEGERS, Build, HostNode, Types
 from litecl.host.tensors import HostTensor
 
 
@@ -27,6 +27,12 @@ def quantised(name: str, *, types: Types = SMALL_INTEGERS, notes: str = "") -> C
         return build
 
     return declare
+
+
+def as_stored(*names: str) -> None:
+    """Declares operators whose reference kernels treat quantised tensors as plain integers."""
+    for name in names:
+        quantised(name, notes="Scales are ignored")(lambda node: OPERATORS[node.name, False].build(node))
 
 
 def in_quantised_form(node: HostNode, tensors: Mapping[int, HostTensor]) -> HostNode | None:

@@ -9,7 +9,7 @@ import numpy as np
 from litecl.errors import Declined, require
 from litecl.graph import elementwise as ew
 from litecl.graph.fixed_point import round_half_away
-from litecl.graph.tensor import Array, DType, Tensor
+from litecl.graph.tensor import INT32, Array, DType, Tensor
 from litecl.host.operators.declaration import Node
 from litecl.host.tensors import HostTensor
 
@@ -49,8 +49,22 @@ class Scheme:
         require(np.ptp(self.zeros) == 0, "a zero point for each channel is not supported here")
         return int(self.zeros[0])
 
+    @property
+    def power_of_two(self) -> int | None:
+        """The scale's exponent, if it is as near to a power of two as the reference kernels ask."""
+        exponent = float(np.log2(self.scale))
+        return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+    def steps(self, q: Tensor) -> Tensor:
+        """Integers of this scheme, as int32 steps from real zero."""
+        return ew.subtract(ew.cast(q, INT32), self.zero) if self.zero else ew.cast(q, INT32)
+
     def saturate(self, x: Tensor, activation: int = 0) -> Tensor:
         """Wide integers that count steps from real zero, as integers of this scheme after an activation."""
+        return self.clip(ew.add(x, self.zero), activation)
+
+    def clip(self, q: Tensor, activation: int = 0) -> Tensor:
+        """Integers of this scheme, of any width, in its own type after an activation."""
         require(
             0 <= activation < len(_RANGES), "its fused activation is none of RELU, RELU_N1_TO_1 and RELU6"
         )
@@ -63,7 +77,7 @@ class Scheme:
             )
             for real, limit in zip(_RANGES[activation], (limits.min, limits.max), strict=True)
         )
-        return ew.cast(ew.clamp(ew.add(x, self.zero), low, high), self.dtype)
+        return ew.cast(ew.clamp(q, low, high), self.dtype)
 
 
 def input_scheme(node: Node, index: int) -> Scheme:
@@ -72,3 +86,9 @@ def input_scheme(node: Node, index: int) -> Scheme:
 
 def output_scheme(node: Node, index: int = 0) -> Scheme:
     return Scheme.of(node.declared_output(index))
+
+
+def operand_schemes(node: Node, count: int = 1) -> list[Scheme]:
+    """Those of the first `count` inputs and of the output, which must all have one type."""
+    node.output_type(tuple(node.input(index).dtype for index in range(count)))
+    return [*(input_scheme(node, index) for index in range(count)), output_scheme(node)]

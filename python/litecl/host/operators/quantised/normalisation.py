@@ -1,0 +1,123 @@
+"""Softmax and the other operators that scale each row of a quantised tensor by a statistic of its own."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from litecl.errors import require
+from litecl.graph import elementwise as ew
+from litecl.graph import integer_functions as fixed
+from litecl.graph.fixed_point import (
+    high_product,
+    rescale,
+    rescale_by,
+    rounding_shift,
+    shift_left,
+    shift_right,
+    split_multiplier,
+)
+from litecl.graph.tensor import INT8, INT16, INT32, UINT8, Array, Tensor, constant
+from litecl.host.operators.declaration import Node
+from litecl.host.operators.quantised.forms import quantised
+from litecl.host.operators.quantised.schemes import input_scheme, operand_schemes
+from litecl.host.operators.quantised.tables import entries, interpolated
+from litecl.host.operators.reduction import keeping, rows_of
+
+_OUT_OF_RANGE = "its scales are out of the reference kernel's range"
+
+
+class _Rows:
+    """An element counts only by its drop: how far below the largest of its row it is."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+        self._largest = keeping(x, [x.rank - 1], "max")
+
+    def drops(self) -> Tensor:
+        """A new tensor each time, which is cheaper to compute again than to store."""
+        return ew.subtract(ew.cast(self._largest, INT32), ew.cast(self._x, INT32))
+
+    def each(self, table: Array) -> Tensor:
+        return entries(table, self.drops())
+
+    def total(self, table: Array) -> Tensor:
+        return keeping(self.each(table), [self._x.rank - 1], "sum")
+
+
+class _Exponents:
+    """What each drop of a byte comes to. One that is beyond `reach` counts for nothing."""
+
+    def __init__(self, gain: float) -> None:
+        require(gain * 2**26 > 1, _OUT_OF_RANGE)
+        self.significand, self.shift = map(int, split_multiplier(min(gain * 2**26, 2**31 - 1)))
+        self.reach, drops = 31 << 26 >> self.shift, np.arange(256)
+        exponents = high_product(constant(-drops.clip(0, self.reach) << self.shift, INT32), self.significand)
+        self.values = exponents.evaluate()  # Q5
+        self.powers = np.where(drops <= self.reach, fixed.exponential(exponents).evaluate(), 0)  # Q0
+        self.terms = rounding_shift(constant(self.powers), 12).evaluate()  # Q12
+
+
+def _shifted(x: Tensor, count: Tensor) -> Tensor:
+    """`x`, which is not negative, over 2^count and rounded. The count may exceed the width."""
+    return shift_right(ew.add(shift_right(x, ew.at_most(ew.subtract(count, 1), 31)), 1), 1)
+
+
+def _lifted(x: Tensor, node: Node, zero: int) -> Tensor:
+    """In the output's type. The reference kernels have their own zero point, whatever the file says."""
+    limits = np.iinfo(node.declared_output().dtype)
+    return ew.cast(ew.clamp(ew.add(x, zero), limits.min, limits.max), limits.dtype)
+
+
+def _softmax_of_int16(rows: _Rows, gain: np.float32) -> Tensor:
+    unit = 1 / (2**16 - 1)
+    span = np.float64(2 * unit * (2**15 - 1) + 2 * unit * 2**15)
+    exponentials = interpolated(np.exp, np.array([-10 * unit * (2**16 - 1), 0]), span)
+    reciprocals = interpolated(lambda x: 1 / (1 + x), np.array([0, unit * (2**16 - 1)]), span)
+    require(0 <= gain < np.inf, _OUT_OF_RANGE)
+    places = rescale(constant(-np.arange(2**16), INT32), float(gain) / (10 * unit)).evaluate()
+    powers = exponentials[(places.astype(np.int64) + 2**16 - 1).clip(0, 2**16 - 1)].astype(INT32)
+    total = rows.total(powers)
+    place = ew.subtract(_shifted(fixed.normalised(total), constant(14, INT32)), 2**16)
+    scale = entries(reciprocals.astype(INT32), ew.clamp(place, 0, 2**16 - 1))
+    count = ew.subtract(constant(31, INT32), fixed.leading_zeros(total))
+    return ew.at_least(_shifted(ew.multiply(rows.each(powers), scale), count), 0)
+
+
+@quantised("SOFTMAX")
+def softmax(node: Node) -> Tensor:
+    x, scale = rows_of(node), input_scheme(node, 0).scale
+    rows, dtype = _Rows(x), node.output_type((x.dtype, INT16))
+    if x.dtype == INT16:
+        return _lifted(_softmax_of_int16(rows, scale * np.float32(node.options.beta)), node, 0)
+    exponents = _Exponents(float(scale) * node.options.beta)
+    total = rows.total(exponents.terms)
+    count = ew.subtract(constant(12 + 31 - 8 * dtype.itemsize, INT32), fixed.leading_zeros(total))
+    shares = _shifted(high_product(rows.each(exponents.powers), fixed.reciprocal(total)), count)
+    return _lifted(shares, node, np.iinfo(dtype).min)
+
+
+@quantised("LOG_SOFTMAX", types=(INT8, UINT8))
+def log_softmax(node: Node) -> Tensor:
+    rows, source = _Rows(rows_of(node)), operand_schemes(node)[0]
+    exponents = _Exponents(float(source.scale))
+    inverse, shift = split_multiplier(math.ldexp(1 / exponents.significand, 31 - exponents.shift))
+    logarithm = fixed.logarithm(rows.total(exponents.terms))
+    # From here on, the difference of the two Q5 numbers would overflow.
+    limit = ew.at_least(rescale_by(ew.add(logarithm, -(2**31)), inverse, shift), -exponents.reach - 1)
+    steps = rounding_shift(ew.subtract(rows.each(exponents.values), logarithm), 22)
+    steps = ew.select(ew.less(ew.add(rows.drops(), limit), 0), steps, -255)
+    return _lifted(steps, node, np.iinfo(source.dtype).max)
+
+
+@quantised("L2_NORMALIZATION", types=(INT8, UINT8))
+def l2_normalization(node: Node) -> Tensor:
+    x, source = rows_of(node), operand_schemes(node)[0]
+    require(node.options.activation == 0, "it has a fused activation")  # which the CPU kernel refuses too
+    root, shift = fixed.reciprocal_root(keeping(ew.square(source.steps(x)), [x.rank - 1], "sum"))
+    # The output has 7 fractional bits. The kernel for int8 spends them on the shift first.
+    early = ew.at_most(shift, 7 if x.dtype == INT8 else 0)
+    raised = shift_left(source.steps(x), ew.subtract(constant(7, INT32), early))
+    steps = rounding_shift(high_product(raised, root), ew.subtract(shift, early))
+    return _lifted(steps, node, 0 if x.dtype == INT8 else 128)

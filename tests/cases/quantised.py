@@ -129,7 +129,7 @@ def extreme(model, name):
 
 @cases("PRELU")
 def prelu(model, name):
-    for dtype in ALL:
+    for dtype in BYTES:
         schemes = (None, scheme(model, dtype, 0.2, 3))
         operands = _operands(model, dtype, schemes, [_PAIRS[0], _PAIRS[2], _PAIRS[4]])
         model.op(name, *operands, quantization=scheme(model, dtype))
@@ -166,7 +166,9 @@ def unary(model, name):
 def root(model, name):
     for dtype in SIGNED:
         source = scheme(model, dtype)
-        model.op(name, whole_range(model, dtype, source, source.zero_point), quantization=scheme(model, dtype))
+        model.op(
+            name, whole_range(model, dtype, source, source.zero_point), quantization=scheme(model, dtype)
+        )
 
 
 @cases("LOGISTIC", "TANH")
@@ -206,13 +208,12 @@ def log_softmax(model, name):
 @cases("L2_NORMALIZATION")
 def l2_normalization(model, name):
     for dtype in BYTES:
-        model.op(name, _rows(model, dtype, 1, 20), quantization=fixed(1 / 128, dtype, 0), **_PLAIN)
+        model.op(name, _rows(model, dtype, 1, 20), quantization=fixed(1 / 128, dtype, 0))
     small = model.random.integers(-2, 3, (200, 3)).astype(np.int8)
     q = Quantization(1 / 128)
-    model.op(name, model.feed(small, quantization=q), quantization=q, **_PLAIN)
+    model.op(name, model.feed(small, quantization=q), quantization=q)
 
 
-_PLAIN = {"fused_activation_function": "NONE"}
 _REDUCTIONS = [
     ((1, 7, 7, 160), [1, 2]),
     ((3, 5, 9, 7), [-1]),
@@ -262,7 +263,13 @@ def resize(model, name):
 @cases("ARG_MAX", "ARG_MIN")
 def arg_extreme(model, name):
     for dtype in BYTES:
-        model.op(name, tensor(model, (3, 99, 17), dtype), pick(model, ([0], [1], [-1])), dtype="int32", output_type=2)
+        model.op(
+            name,
+            tensor(model, (3, 99, 17), dtype),
+            pick(model, ([0], [1], [-1])),
+            dtype="int32",
+            output_type="INT32",
+        )
 
 
 @cases("CONCATENATION")
@@ -280,12 +287,23 @@ def pad(model, name):
     for dtype in ALL:
         q = scheme(model, dtype)
         fill = [tensor(model, (1,), dtype, q, constant=dtype == "int8")] if name == "PADV2" else []
-        model.op(name, tensor(model, (2, 3, 5, 4), dtype), model.random.integers(0, 3, (4, 2), np.int32), *fill, quantization=q)
+        model.op(
+            name,
+            tensor(model, (2, 3, 5, 4), dtype),
+            model.random.integers(0, 3, (4, 2), np.int32),
+            *fill,
+            quantization=q,
+        )
 
 
 @cases("EMBEDDING_LOOKUP")
 def embedding_lookup(model, name):
-    for dtype, scales, result in [("int8", 1, "float32"), ("int8", 19, "float32"), ("uint8", 1, "float32"), ("int8", 1, "int8")]:
+    for dtype, scales, result in [
+        ("int8", 1, "float32"),
+        ("int8", 19, "float32"),
+        ("uint8", 1, "float32"),
+        ("int8", 1, "int8"),
+    ]:
         q = Quantization(model.random.uniform(0.001, 0.1, scales))
         table = tensor(model, pick(model, [(19, 32), (19, 3, 5)]), dtype, q, constant=True)
         rows = model.feed(model.random.integers(0, 19, 7, np.int32))

@@ -23,14 +23,13 @@ from litecl.host.operators.declaration import SMALL_INTEGERS, Node, Types
 from litecl.host.operators.quantised.arithmetic import leaky
 from litecl.host.operators.quantised.conversion import requantise
 from litecl.host.operators.quantised.forms import quantised
-from litecl.host.operators.quantised.schemes import Scheme, operand_schemes
+from litecl.host.operators.quantised.schemes import OUT_OF_RANGE, Scheme, operand_schemes
 from litecl.host.operators.quantised.tables import (
     Function,
     every_value,
     libm,
     look_up,
     real_values,
-    rounded,
     sampled,
 )
 
@@ -45,7 +44,7 @@ def _rectifier(name: str, low: float, high: float | None, types: Types) -> None:
         def step(real: float) -> int:
             return int(np.clip(round_half_away(np.float32(real) / target.scale), -(2**17), 2**17))
 
-        x = ew.at_least(requantise(source.steps(node.input(0)), source.scale / target.scale), step(low))
+        x = ew.at_least(requantise(source.steps(node.input(0)), source.over(target)), step(low))
         return target.saturate(x if high is None else ew.at_most(x, step(high)))
 
 
@@ -59,13 +58,13 @@ _rectifier("RELU_0_TO_1", 0, 1, _BYTES)
 def leaky_relu(node: Node) -> Tensor:
     source, target = operand_schemes(node)
     require(math.isfinite(node.options.alpha), "its slope is not finite")
-    return leaky(node.input(0), source, target, None, np.float32(node.options.alpha))
+    return leaky(node.input(0), source, target, None, node.options.alpha)
 
 
 @quantised("ABS", types=_SIGNED)
 def magnitude(node: Node) -> Tensor:
     source, target = operand_schemes(node)
-    return target.saturate(requantise(absolute(source.steps(node.input(0))), source.scale / target.scale))
+    return target.saturate(requantise(absolute(source.steps(node.input(0))), source.over(target)))
 
 
 def _by_table(node: Node, function: Function) -> Tensor:
@@ -109,7 +108,7 @@ def _rooted_schemes(node: Node) -> list[Scheme]:
 @quantised("SQRT", types=_SIGNED)
 def sqrt(node: Node) -> Tensor:
     source, target = _rooted_schemes(node)
-    steps = rounded(np.sqrt(real_values(source).clip(0)) / target.scale)
+    steps = np.trunc(np.sqrt(real_values(source).clip(0)) / target.scale)
     return look_up(steps + target.zero, node.input(0))
 
 
@@ -122,7 +121,7 @@ def rsqrt(node: Node) -> Tensor:
     root, shift = reciprocal_root(constant(steps))
     fine = high_product(shift_right(constant(2**20, INT32), shift), root)
     significand, exponent = split_multiplier(1 / float(np.sqrt(source.scale) * target.scale))
-    require(exponent - 20 >= -31, "its scales are out of the reference kernel's range")
+    require(exponent - 20 >= -31, OUT_OF_RANGE)
     table = rescale_by(fine, significand, exponent - 20).evaluate() + target.zero
     return look_up(np.where(steps > 0, table, 127), node.input(0))
 
@@ -145,7 +144,7 @@ def _sigmoid(source: Scheme, bits: int, top: int, shifts: range) -> tuple[Array,
     else:
         while gain <= (2**15 - 1) / 2 and shift <= 30:
             gain, shift = 2 * gain, shift + 1
-    require(1 <= gain < 2**16, "its scales are out of the reference kernel's range")
+    require(1 <= gain < 2**16, OUT_OF_RANGE)
     units = (every_value(INT16) * np.int32(gain) + np.int32((1 << shift) >> 1)) >> shift
     piece, rest = np.divmod(np.abs(units), 1 << bits)
     knots, inside = _sigmoid_knots(), piece.clip(0, 254)
@@ -178,10 +177,13 @@ def _short_product(x: Array, significand: Array) -> Array:
 @quantised("HARD_SWISH", types=_BYTES)
 def hard_swish(node: Node) -> Tensor:
     source, target = operand_schemes(node)
-    fine, step = (every_value(source.dtype) - source.zero).astype(np.int64) << 7, source.scale / np.float32(128)
+    fine, step = (
+        (every_value(source.dtype) - source.zero).astype(np.int64) << 7,
+        source.scale / np.float32(128),
+    )
     significand, exponent = split_multiplier(step / np.float32(3 / 2**15))
     gain, shift = split_multiplier(step / target.scale)
-    require(-16 < shift <= 0 and -16 < exponent < 31, "its scales are out of the reference kernel's range")
+    require(-16 < shift <= 0 and -16 < exponent < 31, OUT_OF_RANGE)
     short = (-(2**15), 2**15 - 1)
     gate = _short_product((fine << max(int(exponent) - 1, 0)).clip(*short), significand)  # 1 at x = 3
     gate = (2 * gate).clip(*short) if exponent > 0 else rounding_shift.numpy(gate, -exponent)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph.elementwise import Map
 from litecl.graph.fixed_point import rescale, rescale_by, rounding_shift, shift_left, split_multiplier
-from litecl.graph.tensor import INT8, INT16, Tensor
+from litecl.graph.tensor import INT8, INT16, UINT8, Tensor
 from litecl.host.operators.declaration import Node
 from litecl.host.operators.quantised.forms import as_stored, quantised
-from litecl.host.operators.quantised.schemes import Scheme, input_scheme, operand_schemes
+from litecl.host.operators.quantised.schemes import OUT_OF_RANGE, Scheme, input_scheme, operand_schemes
 
 as_stored("MAXIMUM", "MINIMUM")
 
@@ -19,7 +17,7 @@ as_stored("MAXIMUM", "MINIMUM")
 def _shrunk(x: Tensor, real: float, headroom: int = 0) -> Tensor:
     """`x` times `real`, with `headroom` more bits. The reference kernels have no result for 1 or more."""
     significand, exponent = split_multiplier(real)
-    require(exponent <= 0, "its scales are out of the reference kernel's range")
+    require(exponent <= 0, OUT_OF_RANGE)
     if significand == 2**30 and headroom + exponent > 0:
         return shift_left(x, headroom + int(exponent) - 1)
     return rescale_by(shift_left(x, headroom) if headroom else x, significand, exponent)
@@ -44,7 +42,7 @@ def _aligned_by_shifts(node: Node, schemes: list[Scheme]) -> list[Tensor] | None
     counts = [target - power for power in powers if power is not None and target is not None]
     if len(counts) < 2:
         return None
-    require(min(counts) == 0 and max(counts) < 16, "its scales are out of the reference kernel's range")
+    require(min(counts) == 0 and max(counts) < 16, OUT_OF_RANGE)
     a, b = node.input(0), node.input(1)
     require(node.name == "SUB" or a.size == b.size == ew.add(a, b).size, "it broadcasts as well as shifts")
     return [rounding_shift(schemes[i].steps(x), counts[i]) for i, x in enumerate((a, b))]
@@ -71,21 +69,20 @@ def squared_difference(node: Node) -> Tensor:
 def multiply(node: Node) -> Tensor:
     left, right, target = operand_schemes(node, 2)
     product = ew.multiply(left.steps(node.input(0)), right.steps(node.input(1)))
-    real = float(left.scale) * float(right.scale) / float(target.scale)
-    return target.saturate(rescale(product, real), node.options.activation)
+    return target.saturate(rescale(product, left.over(target, float(right.scale))), node.options.activation)
 
 
-def leaky(x: Tensor, source: Scheme, target: Scheme, slope: Tensor | None, factor: np.float32) -> Tensor:
+def leaky(x: Tensor, source: Scheme, target: Scheme, slope: Tensor | None, factor: float) -> Tensor:
     """`x` where it is positive. Elsewhere `x` times `factor`, and times the steps in `slope`."""
     above, below = ew.at_least(source.steps(x), 0), ew.at_most(source.steps(x), 0)
-    below = rescale(ew.multiply(below, slope) if slope else below, source.scale * factor / target.scale)
-    return target.saturate(ew.add(rescale(above, source.scale / target.scale), below))
+    below = rescale(ew.multiply(below, slope) if slope else below, source.over(target, factor))
+    return target.saturate(ew.add(rescale(above, source.over(target)), below))
 
 
-@quantised("PRELU")
+@quantised("PRELU", types=(INT8, UINT8))
 def prelu(node: Node) -> Tensor:
     source, slope, target = operand_schemes(node, 2)
-    return leaky(node.input(0), source, target, slope.steps(node.input(1)), slope.scale)
+    return leaky(node.input(0), source, target, slope.steps(node.input(1)), float(slope.scale))
 
 
 def _comparison(name: str, compare: Map) -> None:
@@ -93,7 +90,7 @@ def _comparison(name: str, compare: Map) -> None:
     def build(node: Node) -> Tensor:
         def side(index: int) -> Tensor:
             x, scheme = node.input(index), input_scheme(node, index)
-            if x.dtype == INT16 and not name.startswith(("EQUAL", "NOT_EQUAL")):
+            if x.dtype == INT16 and name not in ("EQUAL", "NOT_EQUAL"):
                 return x  # the reference kernels order these as they are stored
             return _shrunk(scheme.steps(x), float(scheme.scale), 8)
 

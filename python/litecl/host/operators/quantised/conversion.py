@@ -15,7 +15,7 @@ from litecl.host.operators.quantised.forms import quantised
 from litecl.host.operators.quantised.schemes import Scheme, input_scheme, output_scheme
 
 
-def requantise(x: Tensor, real: float | np.floating) -> Tensor:
+def requantise(x: Tensor, real: float) -> Tensor:
     """`rescale`, but free for a factor of 1."""
     return x if real == 1 else rescale(x, real)
 
@@ -47,7 +47,7 @@ def quantize(node: Node) -> Tensor:
     if x.dtype != FLOAT32:
         node.output_type((*SMALL_INTEGERS, INT32))
         source = input_scheme(node, 0)
-        return target.saturate(requantise(source.steps(x), float(source.scale) / float(target.scale)))
+        return target.saturate(requantise(source.steps(x), source.over(target)))
     _check_channels(target, x)
     require(target.scales.all(), "a scale is zero")
 

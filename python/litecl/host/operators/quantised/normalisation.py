@@ -21,11 +21,9 @@ from litecl.graph.fixed_point import (
 from litecl.graph.tensor import INT8, INT16, INT32, UINT8, Array, Tensor, constant
 from litecl.host.operators.declaration import Node
 from litecl.host.operators.quantised.forms import quantised
-from litecl.host.operators.quantised.schemes import input_scheme, operand_schemes
+from litecl.host.operators.quantised.schemes import OUT_OF_RANGE, input_scheme, operand_schemes
 from litecl.host.operators.quantised.tables import entries, interpolated
 from litecl.host.operators.reduction import keeping, rows_of
-
-_OUT_OF_RANGE = "its scales are out of the reference kernel's range"
 
 
 class _Rows:
@@ -50,7 +48,7 @@ class _Exponents:
     """What each drop of a byte comes to. One that is beyond `reach` counts for nothing."""
 
     def __init__(self, gain: float) -> None:
-        require(gain * 2**26 > 1, _OUT_OF_RANGE)
+        require(gain * 2**26 > 1, OUT_OF_RANGE)
         self.significand, self.shift = map(int, split_multiplier(min(gain * 2**26, 2**31 - 1)))
         self.reach, drops = 31 << 26 >> self.shift, np.arange(256)
         exponents = high_product(constant(-drops.clip(0, self.reach) << self.shift, INT32), self.significand)
@@ -75,7 +73,7 @@ def _softmax_of_int16(rows: _Rows, gain: np.float32) -> Tensor:
     span = np.float64(2 * unit * (2**15 - 1) + 2 * unit * 2**15)
     exponentials = interpolated(np.exp, np.array([-10 * unit * (2**16 - 1), 0]), span)
     reciprocals = interpolated(lambda x: 1 / (1 + x), np.array([0, unit * (2**16 - 1)]), span)
-    require(0 <= gain < np.inf, _OUT_OF_RANGE)
+    require(0 <= gain < np.inf, OUT_OF_RANGE)
     places = rescale(constant(-np.arange(2**16), INT32), float(gain) / (10 * unit)).evaluate()
     powers = exponentials[(places.astype(np.int64) + 2**16 - 1).clip(0, 2**16 - 1)].astype(INT32)
     total = rows.total(powers)

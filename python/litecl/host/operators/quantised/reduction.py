@@ -27,7 +27,7 @@ def mean_or_sum(node: Node) -> Tensor:
     source, target = operand_schemes(node)
     total, count = reduced(node, ew.cast(node.input(0), INT32), "sum")
     require(count, "it has no result for an empty input")
-    significand, exponent = map(int, split_multiplier(float(source.scale) / float(target.scale)))
+    significand, exponent = map(int, split_multiplier(source.over(target)))
     if node.name == "MEAN":
         shift = min(count.bit_length() - 1, 31 + exponent)
         significand, exponent = (significand << shift) // count, exponent - shift

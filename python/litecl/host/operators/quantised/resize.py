@@ -65,4 +65,6 @@ def resize_bilinear(node: Node) -> Tensor:
         return _blend_in_float(*corners, *(constant(weights.view(INT32)) for weights in (down, across)))
     left, right = (_blend(*corners[i : i + 2], constant(down, INT32), dtype=INT32) for i in (0, 2))
     wide = INT64 if x.dtype == INT16 else INT32
-    return _whole(_blend(left, right, constant(across, wide), dtype=wide), 8 * wide.itemsize - 1, dtype=x.dtype)
+    return _whole(
+        _blend(left, right, constant(across, wide), dtype=wide), 8 * wide.itemsize - 1, dtype=x.dtype
+    )

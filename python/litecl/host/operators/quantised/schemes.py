@@ -16,6 +16,8 @@ from litecl.host.tensors import HostTensor
 # By TfLiteFusedActivation, in real numbers.
 _RANGES = ((None, None), (0, None), (-1, 1), (0, 6))
 
+OUT_OF_RANGE = "its scales are out of the reference kernel's range"
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -54,6 +56,10 @@ class Scheme:
         """The scale's exponent, if it is as near to a power of two as the reference kernels ask."""
         exponent = float(np.log2(self.scale))
         return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+    def over(self, target: Scheme, factor: float = 1) -> float:
+        """`factor` of this scheme's steps in those of `target`, computed in double."""
+        return float(self.scale) * factor / float(target.scale)
 
     def steps(self, q: Tensor) -> Tensor:
         """Integers of this scheme, as int32 steps from real zero."""

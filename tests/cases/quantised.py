@@ -1,11 +1,14 @@
 """For each operator, a function that adds quantised nodes of it to a model, with random schemes."""
 
+import os
+
 import numpy as np
 
 from support.builder import Quantization
 from support.layers import ACTIVATIONS, window_options
 
 CASES = {}  # by operator: function(model, operator)
+SEEDS = range(int(os.environ.get("QUANTISED_SEEDS", 1)))
 
 BYTES, SIGNED, ALL = ("int8", "uint8"), ("int8", "int16"), ("int8", "uint8", "int16")
 _PAIRS = [

@@ -120,7 +120,7 @@ def rsqrt(node: Node) -> Tensor:
     steps = (every_value(INT8) - source.zero).clip(0)
     root, shift = reciprocal_root(constant(steps))
     fine = high_product(shift_right(constant(2**20, INT32), shift), root)
-    significand, exponent = split_multiplier(1 / float(np.sqrt(source.scale) * target.scale))
+    significand, exponent = split_multiplier(1 / (math.sqrt(source.scale) * float(target.scale)))
     require(exponent - 20 >= -31, OUT_OF_RANGE)
     table = rescale_by(fine, significand, exponent - 20).evaluate() + target.zero
     return look_up(np.where(steps > 0, table, 127), node.input(0))

@@ -68,13 +68,13 @@ def _lifted(x: Tensor, node: Node, zero: int) -> Tensor:
     return ew.cast(ew.clamp(ew.add(x, zero), limits.min, limits.max), limits.dtype)
 
 
-def _softmax_of_int16(rows: _Rows, gain: np.float32) -> Tensor:
+def _softmax_of_int16(rows: _Rows, gain: float) -> Tensor:
     unit = 1 / (2**16 - 1)
     span = np.float64(2 * unit * (2**15 - 1) + 2 * unit * 2**15)
     exponentials = interpolated(np.exp, np.array([-10 * unit * (2**16 - 1), 0]), span)
     reciprocals = interpolated(lambda x: 1 / (1 + x), np.array([0, unit * (2**16 - 1)]), span)
     require(0 <= gain < np.inf, OUT_OF_RANGE)
-    places = rescale(constant(-np.arange(2**16), INT32), float(gain) / (10 * unit)).evaluate()
+    places = rescale(constant(-np.arange(2**16), INT32), gain / (10 * unit)).evaluate()
     powers = exponentials[(places.astype(np.int64) + 2**16 - 1).clip(0, 2**16 - 1)].astype(INT32)
     total = rows.total(powers)
     place = ew.subtract(_shifted(fixed.normalised(total), constant(14, INT32)), 2**16)
@@ -85,11 +85,11 @@ def _softmax_of_int16(rows: _Rows, gain: np.float32) -> Tensor:
 
 @quantised("SOFTMAX")
 def softmax(node: Node) -> Tensor:
-    x, scale = rows_of(node), input_scheme(node, 0).scale
+    x, gain = rows_of(node), float(input_scheme(node, 0).scale) * node.options.beta
     rows, dtype = _Rows(x), node.output_type((x.dtype, INT16))
     if x.dtype == INT16:
-        return _lifted(_softmax_of_int16(rows, scale * np.float32(node.options.beta)), node, 0)
-    exponents = _Exponents(float(scale) * node.options.beta)
+        return _lifted(_softmax_of_int16(rows, gain), node, 0)
+    exponents = _Exponents(gain)
     total = rows.total(exponents.terms)
     count = ew.subtract(constant(12 + 31 - 8 * dtype.itemsize, INT32), fixed.leading_zeros(total))
     shares = _shifted(high_product(rows.each(exponents.powers), fixed.reciprocal(total)), count)

@@ -40,7 +40,8 @@ class Quantising(Model):
 
 
 def _models(operator, seed):
-    for dtype in np.random.default_rng(seed).permutation(ALL).tolist():
+    types = [dtype for dtype in ALL if dtype in OPERATORS[operator, False].types]
+    for dtype in np.random.default_rng(seed).permutation(types).tolist():
         for alike in (False, True):
             model = Quantising(seed, dtype, alike)
             CASES[operator][0](model, operator)

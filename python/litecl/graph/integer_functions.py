@@ -22,7 +22,7 @@ _doubled = Map("doubled", "add_sat({0}, {0})", lambda x: np.clip(2 * x.astype(np
 
 
 def _fixed(real: float, whole_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - whole_bits))
+    return round(math.ldexp(real, 31 - whole_bits))
 
 
 def _one_map(function: Callable[..., Tensor]) -> Map:

@@ -55,7 +55,7 @@ def rounded(x: Array) -> Array:
 
 def real_values(scheme: Scheme) -> Array:
     """What `every_value` stands for."""
-    return (every_value(scheme.dtype) - scheme.zero).astype(FLOAT32) * scheme.scale
+    return np.asarray((every_value(scheme.dtype) - scheme.zero).astype(FLOAT32) * scheme.scale)
 
 
 def sampled(function: Function, source: Scheme, target: Scheme) -> Array:

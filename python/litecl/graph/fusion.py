@@ -43,7 +43,7 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
         for operand in dict.fromkeys(tensor.operands):
             users[operand].append(tensor)
 
-    stored = roots | _oversized(order)
+    stored = roots | _oversized(order, users)
     place = {tensor: index for index, tensor in enumerate(order)}
     anchors: dict[Tensor, Tensor] = {}
     fused: set[Tensor] = set()
@@ -63,7 +63,7 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
     return [Group(tensor, anchors.get(tensor)) for tensor in order if tensor in stored]
 
 
-def _oversized(order: Sequence[Tensor]) -> set[Tensor]:
+def _oversized(order: Sequence[Tensor], users: dict[Tensor, list[Tensor]]) -> set[Tensor]:
     """Tensors to store so that no expression outgrows the limits."""
     stored: set[Tensor] = set()
     loads: dict[Tensor, int] = {}
@@ -78,7 +78,9 @@ def _oversized(order: Sequence[Tensor]) -> set[Tensor]:
         operands = dict.fromkeys(tensor.operands)
         for operand in sorted(operands, key=count, reverse=True):
             too_wide = count(operand) > 1 and sum(map(count, operands)) > _MOST_LOADS
-            if too_wide or depth.get(operand, 0) >= _DEEPEST:
+            # A chain of quantised residuals is cut early, where it is narrow and is stored in any case.
+            narrow = operand.dtype.kind in "iu" and operand.dtype.itemsize <= 2 and len(users[operand]) > 1
+            if too_wide or depth.get(operand, 0) >= (_DEEPEST // 2 if narrow else _DEEPEST):
                 stored.add(operand)
                 del loads[operand], depth[operand]
         loads[tensor] = sum(map(count, operands))

@@ -65,7 +65,7 @@ struct Tensor {
   int quantization_type;
   void* quantization;  // may be stale unless quantization_type says otherwise
   Sparsity* sparsity;
-  const IntArray* dims_signature;
+  IntArray* dims_signature;
 };
 
 struct Node {

@@ -74,7 +74,8 @@ py::dict describe_tensor(HostContext context, size_t index) {
   return py::dict("name"_a = to_text(tensor.name), "type"_a = tensor.type,
                   "allocation"_a = tensor.allocation_type, "variable"_a = tensor.is_variable,
                   "quantization"_a = describe_quantization(tensor),
-                  "sparsity"_a = describe_sparsity(tensor.sparsity));
+                  "sparsity"_a = describe_sparsity(tensor.sparsity),
+                  "signature"_a = to_vector(tensor.dims_signature));
 }
 
 py::memoryview tensor_data(HostContext context, size_t index) {

@@ -178,3 +178,12 @@ def test_a_node_is_declined_with_its_reason(node, reason):
     assert {refusal.operator} == model.operators
     assert reason in refusal.reason
     assert delegated.partitions == 0
+
+
+def test_the_limit_holds_after_a_constant_has_gone_to_the_cpu():
+    model = Model()
+    x = model.op("TANH", model.input((4,)))
+    shared = model.op("DEQUANTIZE", model.noise((4,), "float16"), dtype="float32")
+    on_cpu(model, shared)
+    model.op("TANH", add(model, x, shared))
+    assert Delegated(model.build(), max_partitions=1).partitions == 1

@@ -1,4 +1,4 @@
-"""Quantised operators, node by node and bit for bit. QUANTISED_SEEDS=10 draws ten times as many cases."""
+"""Quantised operators, node by node and bit for bit. LITECL_TEST_SEEDS=10 draws ten times as many cases."""
 
 import zlib
 

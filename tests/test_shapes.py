@@ -11,7 +11,7 @@ from litecl.runtime import engine
 from support.builder import Model
 from support.graphs import attention, attention_inputs, classifier
 from support.layers import CPU_ONLY, add, conv, on_cpu, strided_slice, weights
-from support.oracle import TARGETS, check
+from support.oracle import TARGETS, Delegated, check, reference_of, run
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -117,3 +117,14 @@ def test_a_batch_may_become_empty_and_fill_again():
     [nothing] = delegated.run([model.noise((0, 3, 3, 2))])
     np.testing.assert_array_equal(nothing, np.zeros((3, 3, 4)))
     assert delegated.run(model.values)[0].any()
+
+
+def test_a_free_axis_is_not_judged_by_the_1_that_stands_in_for_it():
+    model = Model()
+    x = model.input((1, 1, 1, 3), shapeSignature=[1, -1, -1, 3])
+    x = model.op("MIRROR_PAD", x, [[0, 0], [1, 1], [1, 1], [0, 0]], mode="REFLECT")
+    conv(model, x, (4, 3, 3, 3), padding="VALID")
+    content, image = model.build(infer_shapes=False), model.noise((1, 16, 9, 3))
+    delegated = Delegated(content, fallback="error")
+    delegated.interpreter.allocate_tensors()
+    np.testing.assert_allclose(delegated.run([image]), run(reference_of(content), [image]), atol=1e-5)

@@ -14,6 +14,7 @@ class TensorFacts(TypedDict):
     type: int
     allocation: int
     variable: bool
+    signature: list[int]  # the shape with -1 where any extent will do; may be empty
     # Scales, zero points, axis. None unless the scheme is affine.
     quantization: tuple[list[float], list[int], int] | None
     # Traversal order, block map, and for each level its dense size or its int32 segments and indices.

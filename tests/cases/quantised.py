@@ -8,7 +8,7 @@ from support.builder import Quantization
 from support.layers import ACTIVATIONS, window_options
 
 CASES = {}  # by operator: function(model, operator)
-SEEDS = range(int(os.environ.get("QUANTISED_SEEDS", 1)))
+SEEDS = range(int(os.environ.get("LITECL_TEST_SEEDS", 1)))
 
 BYTES, SIGNED, ALL = ("int8", "uint8"), ("int8", "int16"), ("int8", "uint8", "int16")
 _PAIRS = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from litecl._shim import Context
@@ -14,7 +14,7 @@ from litecl.graph.heavy import Heavy
 from litecl.graph.tensor import Tensor, topological
 from litecl.graph.views import Reshape
 from litecl.host.importer import Importer
-from litecl.host.model import read_subgraph
+from litecl.host.model import Subgraph, read_subgraph
 from litecl.host.partition import Partition
 from litecl.runtime.engine import Engine
 
@@ -23,6 +23,7 @@ _log = logging.getLogger("litecl")
 # What a copy to or from the device costs, in element-wise operations on as many elements. The rule has no
 # fixed part because it has to hold after any resize.
 _COPY_COST = 2
+_TRIAL_EXTENT = 480  # large, and a multiple of most strides, blocks and splits
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,16 @@ class Claim:
         self._from_shapes: dict[int, Tensor] = {}
         self._work: dict[int, int] = {}  # by node, in element-wise operations
         self._readers: dict[int, list[int]] = defaultdict(list)
-        self._sizes = self._import_all()
+        self._sizes = self._import_all(_at_telling_shapes(subgraph))
         if self._reasons and engine.options.fallback == "error":
             first = self._refusals()[0]
             raise LiteclError(
                 f"{first.operator} (node {first.node}) was declined: {first.reason}. Declined in all: "
                 f"{len(self._reasons)} of {len(subgraph.nodes)} nodes; fallback=cpu runs them on the CPU"
             )
-        if self._reasons:
+        settled = 0
+        while len(self._reasons) > settled:  # each node that goes to the CPU may cut the graph anew
+            settled = len(self._reasons)
             self._limit_partitions(context)
             self._keep_variables_in_order(context)
             self._leave_known_values_to_their_readers()
@@ -90,9 +93,9 @@ class Claim:
         nodes = self._subgraph.nodes
         return [Refusal(index, nodes[index].name, reason) for index, reason in sorted(self._reasons.items())]
 
-    def _import_all(self) -> dict[int, int]:
+    def _import_all(self, subgraph: Subgraph) -> dict[int, int]:
         """Returns the size of each tensor that would have to be copied to cross between partitions."""
-        importer, tensors = Importer(self._subgraph, {}), self._subgraph.tensors
+        importer, tensors = Importer(subgraph, {}), subgraph.tensors
         for node in self._subgraph.nodes.values():
             inputs = [index for index in node.inputs if index >= 0]
             for index in inputs:
@@ -122,6 +125,8 @@ class Claim:
         ]
         kept = 0
         for nodes, edge in sorted(parts, key=lambda part: len(part[0]), reverse=True):
+            if not nodes:  # it only has known values
+                continue
             if options.min_partition_nodes is None and self._is_island(nodes) and self._is_cheap(nodes, edge):
                 reason = (
                     "it is in an island between declined nodes, with too little work to pay for two copies"
@@ -168,10 +173,41 @@ class Claim:
         for node in reversed(self._shape_arithmetic):
             readers = {n for index in self._subgraph.nodes[node].outputs for n in self._readers[index]}
             if readers and readers <= self._reasons.keys():
-                self._reasons[node] = "it computes a shape that only nodes on the CPU read"
+                self._reasons.setdefault(node, "it computes a shape that only nodes on the CPU read")
         for node in reversed(self._folded):
             if self._read_on_cpu(node):
                 self._reasons[node] = "it makes a constant for a node on the CPU"
+
+
+def _at_telling_shapes(subgraph: Subgraph) -> Subgraph:
+    """The subgraph, with room along its free axes if that lets more nodes in.
+
+    Converters declare 1 for an axis of any extent, which is too small for most filters.
+    """
+    roomy = {
+        index: replace(
+            x,
+            shape=tuple(
+                _TRIAL_EXTENT if axis and free < 0 else extent
+                for axis, (extent, free) in enumerate(zip(x.shape, x.signature, strict=True))
+            ),
+        )
+        for index, x in subgraph.tensors.items()
+        if len(x.signature) == len(x.shape) and -1 in x.signature[1:] and x.data is None
+    }
+    if not roomy:
+        return subgraph
+    return min(subgraph, replace(subgraph, tensors=subgraph.tensors | roomy), key=_count_refusals)
+
+
+def _count_refusals(subgraph: Subgraph) -> int:
+    importer, count = Importer(subgraph, {}), 0
+    for node in subgraph.nodes.values():
+        try:
+            importer.add(node)
+        except Declined:
+            count += 1
+    return count
 
 
 def _work(results: Collection[Tensor], given: set[Tensor]) -> int:

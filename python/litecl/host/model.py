@@ -84,5 +84,6 @@ def _read_tensor(context: Context, index: int) -> HostTensor:
         variable=facts["variable"],
         quantization=quantization if quantization and any(quantization[0]) and "int" in kind else None,
         sparsity=facts["sparsity"],
+        signature=tuple(facts["signature"]),
         data=context.data(index) if facts["allocation"] == codes.CONSTANT_ALLOCATION else None,
     )

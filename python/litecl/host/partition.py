@@ -53,6 +53,7 @@ class Partition:
         self._nodes = nodes
         self._inputs = [i for i in inputs if i not in constants and subgraph.tensors[i].data is None]
         self._outputs = outputs
+        self._refusal = ""  # why there is nothing prepared
         self.prepared: Prepared | None = None
 
     def prepare(self, context: Context) -> None:
@@ -63,7 +64,12 @@ class Partition:
         }
         if not self.prepared or self.prepared.given != _describe(inputs):
             self.close()
-            self.prepared = self._compile(inputs)
+            try:
+                self.prepared = self._compile(inputs)
+            except Declined as refusal:
+                # These shapes may never run: they may be a file's stand-ins, or a branch's that is not taken.
+                self._refusal = str(refusal)
+                return
         for index, result in self.prepared.results.items():
             context.resize(index, result.shape)
             self._from_shapes.pop(index, None)
@@ -72,7 +78,8 @@ class Partition:
 
     def invoke(self, context: Context) -> None:
         prepared, data = self.prepared, context.data
-        assert prepared
+        if not prepared:
+            raise LiteclError(self._refusal)
         earlier = [(index, bytes(data(index))) for index in prepared.variables]
         try:
             outputs = [data(index) for index in prepared.received] + [flag for flag, _ in prepared.faults]
@@ -107,7 +114,7 @@ class Partition:
                 importer.add(node)
             except Declined as refusal:
                 given = ", ".join(str(list(x.shape)) for x in inputs.values())
-                raise LiteclError(
+                raise Declined(
                     f"{node.name} (node {node.index}) cannot run: {refusal}. The inputs are {given}"
                 ) from None
         return importer

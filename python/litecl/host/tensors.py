@@ -30,6 +30,7 @@ class HostTensor:
     quantization: Quantization | None
     sparsity: Sparsity | None = field(repr=False)
     data: memoryview | None = field(repr=False)  # a constant's bytes, valid while the interpreter lives
+    signature: Shape = ()  # the shape with -1 where any extent will do; may be empty
 
     @property
     def dtype(self) -> DType:

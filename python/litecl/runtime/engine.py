@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from litecl.compiler import compile_graph
-from litecl.device.features import sharing_of
+from litecl.device.features import Sharing, sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.errors import GroupTooLarge, OutOfMemory
 from litecl.graph.tensor import Graph
@@ -46,7 +46,7 @@ class Engine:
                 if entry[0] == graph.key and entry in self._idle:
                     self._idle.remove(entry)
                     return entry[1]
-        build = partial(self._build, graph, self.target)
+        build = partial(self._build, graph, self.target, sharing_of(self.device.info))
         executable = self._tuner.executable(graph, build) if self._tuner else build({})
         # Only now, since the one that was just released holds the weights that this one shares.
         self._trim(self.device.info.global_memory * _IDLE_SHARE)
@@ -54,9 +54,7 @@ class Engine:
 
     def in_separate_launches(self, graph: Graph) -> Executable:
         """For an inference whose one launch gave up."""
-        return Executable(
-            compile_graph(graph, self.target, self.options), self.device, self.options.cache_dir
-        )
+        return self._build(graph, self.target, Sharing.LEVELS, {})
 
     def release(self, graph_key: str, executable: Executable) -> None:
         with self._lock:
@@ -67,8 +65,8 @@ class Engine:
             while self._idle and sum(idle.plan.activation_bytes for _, idle in list(self._idle)) > budget:
                 self._idle.popleft()
 
-    def _build(self, graph: Graph, target: DeviceInfo, choices: Choices) -> Executable:
-        plan = compile_graph(graph, target, self.options, choices, sharing_of(self.device.info))
+    def _build(self, graph: Graph, target: DeviceInfo, sharing: Sharing, choices: Choices) -> Executable:
+        plan = compile_graph(graph, target, self.options, choices, sharing)
         try:
             return Executable(plan, self.device, self.options.cache_dir)
         except GroupTooLarge as error:
@@ -78,7 +76,7 @@ class Engine:
             if not self._idle:
                 raise
             self._trim(-1)
-        return self._build(graph, target, choices)
+        return self._build(graph, target, sharing, choices)
 
 
 def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:

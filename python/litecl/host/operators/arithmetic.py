@@ -11,7 +11,7 @@ import numpy as np
 from litecl.errors import require
 from litecl.graph import elementwise as ew
 from litecl.graph.elementwise import Map
-from litecl.graph.tensor import FLOAT32, INT32, Tensor
+from litecl.graph.tensor import FLOAT32, INT32, Tensor, limits
 from litecl.host.operators.declaration import FLOATS, NUMBERS, SMALL_INTEGERS, Node, Types, operator
 
 # By TfLiteFusedActivation. The CPU kernels treat the later ones, such as tanh, each in its own way.
@@ -30,6 +30,19 @@ def activate(node: Node, x: Tensor) -> Tensor:
     return _ACTIVATIONS[code](x)
 
 
+_finite = Map(
+    "finite",
+    "isinf({0}) ? copysign(({T})(FLT_MAX), {0}) : {0}",
+    lambda x: np.clip(x, *limits(FLOAT32)),
+)
+
+
+def _bounded(node: Node, x: Tensor) -> Tensor:
+    """As the CPU gives the four basic operations: never infinite, which stacked masks rely on."""
+    result = activate(node, x)
+    return _finite(result) if node.stored(0).dtype == FLOAT32 and node.options.activation < 2 else result
+
+
 def unary(name: str, function: Callable[[Tensor], Tensor], types: Types = FLOATS) -> None:
     operator(name, types=types)(lambda node: function(node.input(0)))
 
@@ -38,7 +51,7 @@ def binary(name: str, function: Map, types: Types = FLOATS, options: str = "") -
     @operator(name, options, types=types)
     def build(node: Node) -> Tensor:
         result = function(node.input(0), node.input(1))
-        return activate(node, result) if options else result
+        return _bounded(node, result) if options else result
 
 
 _maximum = Map("maximum", "{0} > {1} ? {0} : {1}", lambda a, b: np.where(a > b, a, b))
@@ -126,7 +139,7 @@ def _division(node: Node, floats_fail_too: bool = False) -> tuple[Tensor, Tensor
 @operator("DIV", "activation", types=(*FLOATS, INT32))
 def divide(node: Node) -> Tensor:
     a, b, whole = _division(node)
-    return activate(node, ew.quotient(a, b) if whole else ew.divide(a, b))
+    return _bounded(node, ew.quotient(a, b) if whole else ew.divide(a, b))
 
 
 _fmod = Map("fmod", "fmod({0}, {1})", np.fmod)
@@ -147,7 +160,8 @@ def _floored(a: Tensor, b: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
         rest = _fmod(a, b)
         quotient = _truncated(a, b, rest)
     past = ew.bitwise_and(ew.not_equal(rest, 0), ew.not_equal(ew.less(rest, 0), ew.less(b, 0)))
-    return ew.select(past, ew.subtract(quotient, 1), quotient), ew.select(past, ew.add(rest, b), rest)
+    lower = past if whole else ew.bitwise_and(past, ew.less(absolute(b), math.inf))
+    return ew.select(lower, ew.subtract(quotient, 1), quotient), ew.select(past, ew.add(rest, b), rest)
 
 
 @operator("FLOOR_DIV", types=(*FLOATS, INT32))

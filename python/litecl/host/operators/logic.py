@@ -19,6 +19,7 @@ from litecl.graph.tensor import (
     INT64,
     UINT16,
     UINT32,
+    Array,
     DType,
     Tensor,
     constant,
@@ -59,7 +60,8 @@ def right_shift(node: Node) -> Tensor:
 def select(node: Node) -> Tensor:
     condition, chosen, otherwise = node.typed(0, (BOOL,)), node.input(1), node.input(2)
     declared = node.declared_output().shape
-    if condition.size == chosen.size == otherwise.size == math.prod(declared) == 1:
+    as_declared = all(node.stored(i).shape == node.declared_input(i).shape for i in range(3))
+    if as_declared and condition.size == chosen.size == otherwise.size == math.prod(declared) == 1:
         return views.reshape(ew.select(condition, chosen, otherwise), declared)  # as the CPU kernel does
     if node.name == "SELECT" and condition.rank == 1:  # it picks whole rows
         condition = views.reshape(condition, condition.shape + (1,) * (chosen.rank - 1))
@@ -69,10 +71,12 @@ def select(node: Node) -> Tensor:
 def _saturated(x: Tensor, dtype: DType) -> Tensor:
     """Floats as integers, with the nearest one for those that are out of range."""
     lowest, highest = limits(dtype)
-    code = "convert_{T}_sat({0})"
-    return Map("saturate", code, lambda x: np.clip(np.nan_to_num(x.astype(float)), lowest, highest))(
-        x, dtype=dtype
-    )
+
+    def fold(x: Array) -> Array:
+        wide = np.maximum(np.nan_to_num(x.astype(float)), lowest)
+        return np.where(wide >= float(highest), np.array(highest, dtype), wide.astype(dtype))
+
+    return Map("saturate", "convert_{T}_sat({0})", fold)(x, dtype=dtype)
 
 
 @mover("CAST")

@@ -1,4 +1,4 @@
-"""Float arithmetic that may feed a QUANTIZE gives the CPU's very bits."""
+"""Float arithmetic where the last bit or the end of the range matters."""
 
 import numpy as np
 import pytest
@@ -38,3 +38,13 @@ def test_the_ends_of_the_range_survive_the_correction():
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(quotients, values[:, None] / values, rtol=1e-6, atol=1e-37)
         np.testing.assert_allclose(roots, np.sqrt(values), rtol=1e-6)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("lowest", [np.finfo(np.float32).min, -np.inf])
+def test_stacked_masks_saturate_as_on_the_cpu(lowest, precision):
+    model = Model()
+    causal = np.triu(np.full((3, 3), lowest, np.float32), 1)
+    masks = add(model, model.feed(causal), model.feed(np.float32([lowest, 0, lowest])))
+    model.op("SOFTMAX", add(model, model.input((3, 3)), masks), beta=1)
+    check(model, precision=precision)

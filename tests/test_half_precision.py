@@ -6,7 +6,7 @@ import pytest
 from cases import model_of
 from support.builder import Model
 from support.graphs import attention
-from support.layers import add, binary, layer_norm, pool
+from support.layers import binary, layer_norm, pool
 from support.oracle import TARGETS, check
 
 pytestmark = [
@@ -57,13 +57,3 @@ def test_a_mask_may_hold_the_most_negative_float(precision, target):
 
 def test_pooling_indices_are_not_rounded_as_floats(precision, target):
     check(model_of("MaxUnpooling2D"), precision=precision, **TARGETS[target])
-
-
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("lowest", [np.finfo(np.float32).min, -np.inf])
-def test_stacked_masks_saturate_as_on_the_cpu(lowest, precision):
-    model = Model()
-    causal = np.triu(np.full((3, 3), lowest, np.float32), 1)
-    masks = add(model, model.feed(causal), model.feed(np.float32([lowest, 0, lowest])))
-    model.op("SOFTMAX", add(model, model.input((3, 3)), masks), beta=1)
-    check(model, precision=precision)

@@ -148,7 +148,8 @@ class Claim:
 
     def _is_island(self, part: list[int]) -> bool:
         nodes = self._subgraph.nodes
-        left_behind = {index for number in self._reasons for index in nodes[number].outputs}
+        known = {*self._folded, *self._shape_arithmetic}
+        left_behind = {index for number in self._reasons.keys() - known for index in nodes[number].outputs}
         fed = any(index in left_behind for number in part for index in nodes[number].inputs)
         return fed and any(self._read_on_cpu(number) for number in part)
 

@@ -1,3 +1,4 @@
+from cases.quantised import quantize
 from cases.registry import cases
 from support.layers import add
 from support.sparse import sparse_constant
@@ -26,3 +27,6 @@ def densify(model, name):
         if dtype == "float16":
             dense = model.op("DEQUANTIZE", dense, dtype="float32")
         add(model, model.input(shape), dense)
+
+
+cases("QUANTIZE")(quantize)  # it has no form without a scheme

@@ -15,6 +15,7 @@ from litecl.device.info import DeviceInfo
 from litecl.options import Options
 from litecl.runtime.executable import Executable
 from support.builder import Model, Quantization
+from support.layers import on_cpu
 
 ON_A_MODEL = ("check", "bench", "explain")
 UNKNOWN = "NoSuchOperator"
@@ -112,6 +113,7 @@ def test_check_does_not_blame_litecl_for_the_cpus_own_differences(litecl, save):
     model = Model()
     x, y = (model.input([4096], "int8", quantization=Quantization(0.037, 3)) for _ in range(2))
     model.op("MUL", x, y, quantization=Quantization(0.021, -9))  # XNNPACK rounds this its own way
+    on_cpu(model, model.input([4]))  # declined, so that the limit applies
     result = litecl("check", save(model), "--min-partition-nodes", 2)
     assert result.returncode == 0
     assert "Nothing was delegated" in result.stdout

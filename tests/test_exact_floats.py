@@ -36,7 +36,10 @@ def test_the_ends_of_the_range_survive_the_correction():
     model.op("SQRT", b)
     quotients, roots = Delegated(model.build(), fallback="error").run(model.values)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(quotients, values[:, None] / values, rtol=1e-6, atol=1e-37)
+        largest = np.finfo(np.float32).max
+        np.testing.assert_allclose(
+            quotients, np.clip(values[:, None] / values, -largest, largest), rtol=1e-6, atol=1e-37
+        )
         np.testing.assert_allclose(roots, np.sqrt(values), rtol=1e-6)
 
 

@@ -80,7 +80,7 @@ class Engine:
 
 
 def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:
-    """The profile, with alignments that also satisfy the device that will run its plans."""
+    """The profile, with alignments and room for arguments that also suit the device that will run its plans."""
     images = profile.images
     if images and real.images:
         images = replace(
@@ -89,5 +89,8 @@ def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:
             base_alignment=math.lcm(images.base_alignment or 1, real.images.base_alignment),
         )
     return replace(
-        profile, images=images, base_alignment=math.lcm(profile.base_alignment, real.base_alignment)
+        profile,
+        argument_bytes=min(profile.argument_bytes, real.argument_bytes),
+        images=images,
+        base_alignment=math.lcm(profile.base_alignment, real.base_alignment),
     )

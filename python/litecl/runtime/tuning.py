@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from litecl.compiler import Layer, layers
+from litecl.device.features import Sharing, sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.errors import LiteclError
 from litecl.graph.tensor import Graph
 from litecl.kernels.cost import launch_price
-from litecl.kernels.select import Choices, select, tuning_candidates
+from litecl.kernels.select import Choices, candidates, select, tuning_candidates
 from litecl.kernels.variant import Variant
 from litecl.options import Options
 from litecl.runtime.device import Device
@@ -87,7 +88,9 @@ def _shortlist(layer: Layer) -> list[Variant]:
     """The usual choice first. Then each family in turn, at each group size, offers its next cheapest."""
     usual = select(layer.job, {})
     kinds = defaultdict(list)
-    for variant in sorted(tuning_candidates(layer.job), key=lambda variant: variant.cost):
+    one_size = sharing_of(layer.job.device) is Sharing.EVERYTHING  # as all layers of one launch must have
+    offered = candidates(layer.job) if one_size else tuning_candidates(layer.job)
+    for variant in sorted(offered, key=lambda variant: variant.cost):
         if variant.label != usual.label:
             kinds[type(variant), variant.job.threads].append(variant)
     turns = (variant for turn in itertools.zip_longest(*kinds.values()) for variant in turn if variant)

@@ -14,6 +14,7 @@ from support.graphs import attention, attention_inputs, classifier
 from support.layers import on_cpu
 from support.oracle import reference_of, run
 from support.process import run_python
+from support.products import product
 
 # How each host is imported, and the variable that names a Python with it and litecl.
 HOSTS = {
@@ -121,3 +122,10 @@ def test_options_states_and_composites_are_read_alike(host, tmp_path):
     ):
         CASES[name][0](model, name)
     assert assert_right(model, host, [model.values] * 2, tmp_path) == (1, [1, 0])
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_quantised_results_are_ai_edge_literts_under_every_host(host, tmp_path):
+    model = Model()
+    product(model, "FULLY_CONNECTED", "int8", (40, 22), (19, 22), per_channel=False)
+    assert assert_right(model, host, [model.values], tmp_path)[0] == 1

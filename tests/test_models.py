@@ -24,20 +24,29 @@ MODELS = [
     "tiny_resnet8_f32",
     "tiny_kws_dr",
 ]
+QUICK_ON_POCL = [
+    "face_det_short_f16",
+    "mobilenet_v1_025_f32",
+    "mnist_lstm_f32",
+    "tiny_resnet8_f32",
+    "tiny_kws_dr",
+]
 
 
 @pytest.fixture(scope="module", params=MODELS)
 def problem(request, tmp_path_factory):
+    environment.slow(request.param == "vit_base_f32")
     path = zoo.model_path(request.param, tmp_path_factory.mktemp("model"))
     inputs = zoo.inputs_for(path)
     if request.param == "basic_pitch_f32":
         inputs = [zoo.chord(inputs[0].shape)]
-    return path.read_bytes(), inputs, Oracle.ask(path, inputs)
+    return request.param, path.read_bytes(), inputs, Oracle.ask(path, inputs)
 
 
 @pytest.mark.parametrize("target", [*TARGETS, "pocl"])
 def test_model(problem, target):
-    content, inputs, oracle = problem
+    name, content, inputs, oracle = problem
+    environment.slow(target == "pocl" and name not in QUICK_ON_POCL)
     options = {"device": environment.pocl()} if target == "pocl" else TARGETS[target]
     delegated = Delegated(content, cache_dir="off", **options)  # asked for a binary, PoCL compiles twice
     delegated.assert_delegated()

@@ -15,6 +15,8 @@ def reports(function, *arguments, tmp_path):
         OCL_ICD_VENDORS=environment.oclgrind(),
         OCL_ICD_FILENAMES=None,
         OCLGRIND_LOG=log,
+        # Oclgrind 21.10 gets optimised requantisation wrong, where real drivers do not.
+        OCLGRIND_BUILD_OPTIONS="-cl-opt-disable" if function == "integers" else None,
         OCLGRIND_MAX_ERRORS=5,
         OCLGRIND_DATA_RACES=1,
         OCLGRIND_UNIFORM_WRITES=1,
@@ -24,7 +26,7 @@ def reports(function, *arguments, tmp_path):
 
 
 @pytest.mark.parametrize("profile", ["nvidia", "cpu"])
-@pytest.mark.parametrize("function", ["variants", "network", "stray_indices"])
+@pytest.mark.parametrize("function", ["variants", "network", "integers", "stray_indices"])
 def test_the_kernels_are_clean(function, profile, tmp_path):
     assert reports(function, profile, tmp_path=tmp_path) == ""
 

@@ -74,6 +74,8 @@ def test_after_a_timeout_the_inference_is_run_again_from_the_same_state(transfer
 
 
 def test_interpreters_in_several_threads_share_the_device():
+    if engine.choose_device(parse_options({}).device, None).info.is_cpu:
+        pytest.skip("on a CPU driver, waiting groups take the cores from working ones")
     model, results = network(), []
     content = model.build()
 

@@ -76,7 +76,30 @@ def test_rarer_forms(target, seed):
     product(model, "CONV_2D", "int8", *window, bits=4)
     product(model, "CONV_2D", "int16", *window, bias="int32")
     product(model, "TRANSPOSE_CONV", "int8", *window, size=[1, 9, 9, 7], bias=None)
+    (left, a), (right, b) = activations(model, (2, 5, 9), "int16"), integer_weights(model, (9, 7), "int8")[:2]
+    model.op("BATCH_MATMUL", left, right, quantization=Quantization(a.scale * b.scale * 300))
     check(model, **TARGETS[target])
+
+
+def test_filters_with_a_border_of_their_own():
+    model = Model()
+    x, source = activations(model, (1, 5, 5, 3), "int8")
+    core, weights, _ = integer_weights(model, (4, 1, 1, 3), "int8")
+    fill = model.constant(np.int8(9), quantization=weights)
+    filters = model.op(
+        "PADV2", core, [[0, 0], [1, 1], [1, 1], [0, 0]], fill, quantization=weights, shape=(4, 3, 3, 3)
+    )
+    bias = model.constant(np.zeros(4, np.int32), quantization=Quantization(source.scale * weights.scale))
+    node(model, "CONV_2D", x, filters, bias, quantization=Quantization(source.scale))
+    check(model)
+
+
+@pytest.mark.parametrize("quantization", [Quantization([0.1, 0.2], 7, 1), Quantization(0.0, 7)])
+def test_a_border_is_the_zero_point_only_beside_a_single_scale(quantization):
+    model = Model()
+    x = model.input((3, 2), "uint8", quantization=quantization)
+    model.op("PAD", x, [[1, 1], [0, 0]], quantization=quantization)
+    check(model)
 
 
 @pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])

@@ -44,6 +44,8 @@ def problem(request, tmp_path_factory):
 @pytest.mark.parametrize("target", [*TARGETS, "pocl"])
 def test_model(problem, target, form):
     forms, declined, results = problem
+    environment.slow(target == "pocl" and not (declined and form == "as it is"))
+    environment.slow(target == "nvidia" and form == "opened")
     options = {"device": environment.pocl()} if target == "pocl" else TARGETS[target]
     delegated = Delegated(forms[form], cache_dir="off", xnnpack=False, **options)
     delegated.assert_delegated(declined)

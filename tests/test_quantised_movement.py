@@ -48,10 +48,13 @@ def _models(operator, seed):
             yield model
 
 
+NEVER_QUANTISED = ("ZEROS_LIKE",)  # by their reference kernels
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("operator", MOVERS)
 def test_elements_pass_unchanged(operator, seed):
     model = next(filter(runs_on_reference, _models(operator, [zlib.crc32(operator.encode()), seed])), None)
-    if model is None:
-        pytest.skip("the reference kernel takes no quantised tensors")
-    check(model, **pick(model, list(TARGETS.values())))
+    assert (model is None) == (operator in NEVER_QUANTISED)
+    if model:
+        check(model, **pick(model, list(TARGETS.values())))

@@ -15,6 +15,12 @@ def need(found, reason):
     return found
 
 
+def slow(condition=True):
+    """Skips a test that would take most of a minute, unless LITECL_TEST_SLOW is set."""
+    if condition and not os.environ.get("LITECL_TEST_SLOW"):
+        pytest.skip("it is slow; LITECL_TEST_SLOW=1 runs it")
+
+
 def path_in(variable, what):
     return Path(need(os.environ.get(variable), f"{variable} does not name {what}")).absolute()
 

@@ -15,6 +15,7 @@ from support.builder import Model
 from support.graphs import INDEXED, classifier
 from support.layers import add, conv, depthwise, pool
 from support.oracle import Delegated, check
+from support.products import integer_weights, product
 from support.variants import check_variants, choosing, covering_sample, job_of, parameters_of
 
 _LAYERS = [
@@ -91,6 +92,17 @@ def stray_indices(profile):
         for stray in (-(2**31), 2**31 - 1):
             with contextlib.suppress(RuntimeError):
                 delegated.run([np.array([1, stray], np.int32), *model.values[1:]])
+
+
+def integers(profile):
+    """Packed bytes with a short last word, widened ones, and halves of bytes."""
+    model = Model()
+    product(model, "CONV_2D", "int8", (1, 3, 4, 7), (5, 3, 3, 7))
+    product(model, "CONV_2D", "int8", (1, 3, 3, 24), (3, 2, 1, 24))
+    product(model, "DEPTHWISE_CONV_2D", "uint8", (1, 3, 4, 5), (1, 3, 3, 5), depth_multiplier=1)
+    nibbles = model.op("DEQUANTIZE", integer_weights(model, (7, 9), "int8", 0, bits=4)[0], dtype="float32")
+    model.op("FULLY_CONNECTED", model.input((3, 9)), nibbles, None)
+    check(model, **_options(profile))
 
 
 def planted_fault(profile, old, new):

@@ -236,7 +236,7 @@ def pad_to_multiple(x: Tensor, multiples: Mapping[int, int], fill: float = 0) ->
 
 def pack(x: Tensor) -> Tensor:
     """`x` in words of four bytes along its last axis, which is filled up with zeros."""
-    if isinstance(x.op, Pad) and x.operands[1].known and not any(x.op.margins[-1]):
+    if isinstance(x.op, Pad) and x.operands[1].known and not any(x.op.margins[-1]) and x.shape[-1] % 4 == 0:
         border = np.repeat(x.operands[1].evaluate(), 4).view(np.int32)  # a test for each word, not each byte
         return pad(pack(x.operands[0]), x.op.margins, constant(border))
     whole = pad_to_multiple(x, {x.rank - 1: 4})

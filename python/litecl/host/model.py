@@ -85,5 +85,8 @@ def _read_tensor(context: Context, index: int) -> HostTensor:
         quantization=quantization if quantization and any(quantization[0]) and "int" in kind else None,
         sparsity=facts["sparsity"],
         signature=tuple(facts["signature"]),
+        border=quantization[1][0]
+        if quantization and len(quantization[0]) == len(quantization[1]) == 1 and "int" in kind
+        else 0,
         data=context.data(index) if facts["allocation"] == codes.CONSTANT_ALLOCATION else None,
     )

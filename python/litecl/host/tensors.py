@@ -31,6 +31,7 @@ class HostTensor:
     sparsity: Sparsity | None = field(repr=False)
     data: memoryview | None = field(repr=False)  # a constant's bytes, valid while the interpreter lives
     signature: Shape = ()  # the shape with -1 where any extent will do; may be empty
+    border: int = 0  # its zero point if it has exactly one scale, even a scale of zero
 
     @property
     def dtype(self) -> DType:

@@ -14,7 +14,7 @@ from litecl.kernels.gemm import Gemm, GemmVariant, mostly_empty
 from litecl.kernels.gemm import applies as applies
 from litecl.kernels.variant import Job, ceil_div, next_power_of_two, powers_of_two
 
-_LOADS_IN_FLIGHT = 32  # how far a GPU's loops are unrolled
+_LOADS_IN_FLIGHT = 16  # how far a GPU's loops are unrolled
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from litecl.kernels.reduce import finishing_work, split_stages
 from litecl.kernels.variant import Job, Standing, ceil_div, next_power_of_two, powers_of_two
 
 _UNROLLED_PRODUCTS = 512
+# This kernel takes about half as long again to compile as the direct one, so it has to win clearly.
+_PRICE_OF_COMPILING_NS = 1500
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Tiled(GemmVariant):
     @property
     def standing(self) -> Standing:
         return Standing.USUAL if self.job.traits.habits.fast_local_memory else Standing.TUNING_ONLY
+
+    @property
+    def cost(self) -> float:
+        return super().cost + _PRICE_OF_COMPILING_NS
 
     def work(self) -> list[Work]:
         steps, sums = self.steps, self.rows * self.vectors

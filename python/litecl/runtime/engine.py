@@ -80,7 +80,7 @@ class Engine:
 
 
 def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:
-    """The profile, with alignments and room for arguments that also suit the device that will run its plans."""
+    """The profile, with alignments and room for arguments that also suit the real device."""
     images = profile.images
     if images and real.images:
         images = replace(

@@ -179,10 +179,8 @@ class Node:
         return normal_axis(self.integers(index, "axis", 1)[0], rank)
 
     def zero(self) -> int:
-        """What stands for zero in the first output."""
-        quantization = self.declared_output().quantization
-        require(not quantization or len(set(quantization[1])) == 1, "it has several zero points")
-        return quantization[1][0] if quantization else 0
+        """What the CPU pads the first output with."""
+        return self.declared_output().border
 
     def fail_where(self, wrong: Tensor, cause: str) -> None:
         """Fails any invoke in which `wrong` holds anywhere. What is computed meanwhile must be harmless."""

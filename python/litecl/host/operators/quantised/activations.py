@@ -11,7 +11,6 @@ from litecl.graph import elementwise as ew
 from litecl.graph.fixed_point import (
     high_product,
     rescale_by,
-    round_half_away,
     rounding_shift,
     shift_right,
     split_multiplier,
@@ -42,7 +41,7 @@ def _rectifier(name: str, low: float, high: float | None, types: Types) -> None:
         source, target = operand_schemes(node)
 
         def step(real: float) -> int:
-            return int(np.clip(round_half_away(np.float32(real) / target.scale), -(2**17), 2**17))
+            return min(max(target.step_of(real), -(2**17)), 2**17)
 
         x = ew.at_least(requantise(source.steps(node.input(0)), source.over(target)), step(low))
         return target.saturate(x if high is None else ew.at_most(x, step(high)))

@@ -22,12 +22,15 @@ def _filters(node: Node, product: Product, types: tuple[np.dtype[np.generic], ..
         axis = product.output_axis(node, filters)
         fits = scheme.axis == axis and len(scheme.scales) == filters.shape[axis]
         require(fits, "the weights' scales do not lie along their outputs")
+    require(not node.declared_input(product.filters).sparsity, "sparse integer weights are not supported")
     return filters, scheme
 
 
 def _with_floats(node: Node, product: Product) -> Tensor:
     """The CPU quantises the activations on the fly. This is the more exact product with the real weights."""
     filters, scheme = _filters(node, product, (INT8,))
+    require(filters.known, "integer weights beside floats must be constant")
+    require(not scheme.zeros.any(), "its int8 weights have a zero point")
     real = widening.dequantise(filters, scheme.scales, scheme.zeros, scheme.axis)
     return product.of_floats(node, real)
 
@@ -46,10 +49,9 @@ def _with_integers(node: Node, product: Product) -> Tensor:
         input_scheme(node, product.data),
         output_scheme(node),
     )
-    partners = (x.dtype,) if x.dtype == UINT8 or not product.has_bias else (INT8,)
+    partners = (UINT8,) if x.dtype == UINT8 else (INT8,) if product.has_bias else (INT8, x.dtype)
     filters, weights = _filters(node, product, partners)
     require(result.dtype == x.dtype, f"{result.dtype} outputs from {x.dtype} are not supported")
-    require(not node.declared_input(product.filters).sparsity, "sparse integer weights are not supported")
     require(
         len(weights.scales) == 1 or (x.dtype != UINT8 and product.has_bias), "it has a scale for each channel"
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from litecl.errors import require
@@ -36,6 +38,10 @@ def concatenation(node: Node) -> Tensor:
 
 @quantised("EMBEDDING_LOOKUP", types=ANY, notes="Float rows of an int8 table, which stays int8")
 def look_up_rows(node: Node) -> Tensor:
+    table = node.declared_input(1)
+    require(
+        table.type != "int4" or math.prod(table.shape[1:]) % 2 == 0, "its rows do not begin at whole bytes"
+    )
     rows = embedding_lookup(node)
     assert isinstance(rows, Tensor)
     if node.declared_output().dtype == rows.dtype:

@@ -13,6 +13,8 @@ from litecl.graph.tensor import INT32, Array, DType, Tensor
 from litecl.host.operators.declaration import Node
 from litecl.host.tensors import HostTensor
 
+_LEAST_SCALE = 1e-30  # so that no quotient of a real number by a scale overflows
+
 # By TfLiteFusedActivation, in real numbers.
 _RANGES = ((None, None), (0, None), (-1, 1), (0, 6))
 
@@ -43,7 +45,7 @@ class Scheme:
     @property
     def scale(self) -> np.float32:
         require(len(self.scales) == 1, "a scale for each channel is not supported here")
-        require(self.scales[0] > 0, "a scale is zero")
+        require(self.scales[0] > _LEAST_SCALE, "a scale is zero, or nearly")
         return np.float32(self.scales[0])
 
     @property
@@ -69,6 +71,12 @@ class Scheme:
         """Wide integers that count steps from real zero, as integers of this scheme after an activation."""
         return self.clip(ew.add(x, self.zero), activation)
 
+    def step_of(self, real: float) -> int:
+        """How many steps a bound of an activation is from real zero."""
+        steps = int(round_half_away(np.float32(real) / self.scale))
+        require(abs(steps) < 2**31, "a scale is too small for its activation")
+        return steps
+
     def clip(self, q: Tensor, activation: int = 0) -> Tensor:
         """Integers of this scheme, of any width, in its own type after an activation."""
         require(
@@ -76,11 +84,7 @@ class Scheme:
         )
         limits = np.iinfo(self.dtype)
         low, high = (
-            limit
-            if real is None
-            else min(
-                max(self.zero + int(round_half_away(np.float32(real) / self.scale)), limits.min), limits.max
-            )
+            limit if real is None else min(max(self.zero + self.step_of(real), limits.min), limits.max)
             for real, limit in zip(_RANGES[activation], (limits.min, limits.max), strict=True)
         )
         return ew.cast(ew.clamp(q, low, high), self.dtype)

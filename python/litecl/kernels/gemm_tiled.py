@@ -18,6 +18,7 @@ from litecl.kernels.variant import Job, Standing, ceil_div, next_power_of_two, p
 _UNROLLED_PRODUCTS = 512
 # This kernel takes about half as long again to compile as the direct one, so it has to win clearly.
 _PRICE_OF_COMPILING_NS = 1500
+_FEWEST_PRODUCTS = 10_000_000  # with which it does, so that a small layer is spared the search
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def applies(job: Job) -> bool:
 
 def candidates(job: Job) -> Iterator[Tiled]:
     gemm = Gemm.of(job.tensor)
+    if not job.tuning and job.tensor.size * gemm.k < _FEWEST_PRODUCTS:
+        return
     for rows, vectors in ((2, 1), (4, 1), (8, 1), (4, 2), (8, 2)):
         if rows * vectors * 8 > job.traits.habits.registers:
             continue

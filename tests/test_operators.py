@@ -71,7 +71,7 @@ def test_local_response_normalization_has_a_window_with_two_equal_sides():
     check(model, oracle=default_kernels(model))
 
 
-def test_quantised_tensors_move_but_are_not_computed_with():
+def test_quantised_tensors_stay_on_the_cpu_only_for_an_operator_without_a_quantised_form():
     model, scheme = Model(), Quantization(0.5, 7)
     x = model.input((2, 3, 4, 5), "int8", quantization=scheme)
     padded = model.op("PAD", x, [[0, 0], [1, 0], [0, 2], [0, 0]], quantization=scheme)
@@ -80,7 +80,9 @@ def test_quantised_tensors_move_but_are_not_computed_with():
     model.op("MAXIMUM", x, x, quantization=scheme)
     parts = [model.input((3,), "uint8", quantization=Quantization(scale, 7)) for scale in (0.5, 0.25)]
     model.op("CONCATENATION", *parts, axis=0, quantization=scheme)
-    check(model, declined={"MAXIMUM", "CONCATENATION"})
+    divisor = model.constant(np.full(3, 9, np.uint8), quantization=scheme)
+    model.op("DIV", parts[0], divisor, quantization=scheme)
+    check(model, declined={"DIV"})
 
 
 def test_a_composite_that_cannot_be_taken_whole_is_left_to_the_host_to_call():

@@ -49,7 +49,7 @@ def test_a_weight_path(path, precision):
 
 @pytest.mark.parametrize(("profile", "precision"), [("adreno-330", "fp32"), ("powervr", "fp16")])
 def test_every_parameter_beside_a_vendors_own_path(profile, precision):
-    options = {"emulate": profile, "precision": precision}
+    options = {"emulate": profile, "precision": precision, "storage": "buffer"}
     sample = covering_sample(LAYERS, parameters_of, blocked, **options)
     assert any(variant.block_z > 1 for _, variant in sample)
     check_variants(sample, **options)

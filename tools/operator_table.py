@@ -17,7 +17,7 @@ litecl runs {builtins} builtin operators and {customs} custom ones. `litecl expl
 becomes of each node of a model.
 
 Types are those of the data inputs. "Any" is {any}.
-An operator that takes quantised tensors "as stored" needs all of a node's to be quantised alike.
+An operator that takes quantised tensors "as stored" uses their integers and ignores their scales, as the CPU does.
 
 | Operator | Types | Quantised | Notes |
 |---|---|---|---|
@@ -39,7 +39,7 @@ A node is declined when:
 - one of its tensors has too many elements for a 32-bit index (about 2^31).
 
 Tensors may have any rank and may be empty, and operands broadcast in full. A float16 operator computes in
-float32 and rounds its result.
+float32 and rounds its result. A CAST of NaN to an integer gives 0, where the CPU's result is undefined.
 
 ## Values that fail an invoke
 

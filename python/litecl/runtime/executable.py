@@ -79,6 +79,7 @@ class Executable:
 
     def time_launches(self, repeats: int) -> list[float]:
         """Each launch's time on the device, in seconds, on whatever inputs its memory holds."""
+        assert not self.plan.counters, "only `run` resets them"
         with driver_errors(self._device.info, "time the model"):
             times = time_launches(self._device, self._launches, self._quirks, repeats)
             if Quirk.EVENTS_LEAK in self._quirks:

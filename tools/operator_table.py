@@ -17,7 +17,7 @@ litecl runs {builtins} builtin operators and {customs} custom ones. `litecl expl
 becomes of each node of a model.
 
 Types are those of the data inputs. "Any" is {any}.
-An operator that takes quantised tensors "as stored" uses their integers and ignores their scales, as the CPU does.
+An operator that takes quantised tensors "as stored" ignores their scales, as the CPU does.
 
 | Operator | Types | Quantised | Notes |
 |---|---|---|---|

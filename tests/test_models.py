@@ -38,8 +38,6 @@ def problem(request, tmp_path_factory):
     environment.slow(request.param == "vit_base_f32")
     path = zoo.model_path(request.param, tmp_path_factory.mktemp("model"))
     inputs = zoo.inputs_for(path)
-    if request.param == "basic_pitch_f32":
-        inputs = [zoo.chord(inputs[0].shape)]
     return request.param, path.read_bytes(), inputs, Oracle.ask(path, inputs)
 
 

@@ -2,8 +2,6 @@
 
 import runpy
 
-import numpy as np
-
 from litecl.cli import models
 from support.environment import path_in
 
@@ -28,16 +26,6 @@ def model_path(name, scratch):
 
 def inputs_for(path, photo="astronaut.jpg"):
     return models.sample_inputs(models.reference(path), photos() / photo)
-
-
-def chord(shape):
-    """Plucked notes over a little hiss, for a model that listens."""
-    random, time = np.random.default_rng(0), np.arange(np.prod(shape)) / 22050
-    notes = zip(440 * 2 ** (random.integers(-24, 12, 5) / 12), random.uniform(0, 2, 5), strict=True)
-    sound = sum(
-        0.2 * np.sin(2 * np.pi * pitch * time) * np.exp(-3 * ((time - at) % 2)) for pitch, at in notes
-    )
-    return np.float32(sound + random.uniform(-0.01, 0.01, time.size)).reshape(shape)
 
 
 def assert_within_bounds(oracle, outputs, precision="fp32"):

@@ -12,7 +12,7 @@ from litecl.codegen.launch import write_kernel, write_program
 from litecl.codegen.placement import texture_for
 from litecl.codegen.stage import Stage
 from litecl.codegen.storage import Buffer, Storage
-from litecl.codegen.tickets import write_ticket_kernel
+from litecl.codegen.tickets import tickets_for, write_ticket_kernel
 from litecl.device.features import Sharing, sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits, traits_of
@@ -55,8 +55,12 @@ def compile_graph(
     options: Options,
     choices: Choices | None = None,
     sharing: Sharing = Sharing.LEVELS,
+    stamped: bool = False,
 ) -> Plan:
-    """`sharing` is the most that the device which will run the plan can bear."""
+    """`sharing` is the most that the device which will run the plan can bear.
+
+    If the plan is one launch, `stamped` makes it note when it works on what.
+    """
     chosen: dict[tuple[str, str], Variant] = {}
 
     def choose(job: Job) -> Variant:
@@ -66,9 +70,8 @@ def compile_graph(
         return chosen[kind].for_job(job)
 
     traits = traits_of(device, options.precision, options.storage)
-    return _compile(
-        graph, device, traits, choose, Sharing.NOTHING if device.is_cpu else min(sharing, sharing_of(device))
-    )
+    sharing = Sharing.NOTHING if device.is_cpu else min(sharing, sharing_of(device))
+    return _compile(graph, device, traits, choose, sharing, stamped=stamped)
 
 
 def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Layer]:
@@ -106,6 +109,7 @@ def _compile(
     choose: Callable[[Job], Variant],
     sharing: Sharing,
     also_stored: Sequence[Tensor] = (),
+    stamped: bool = False,
 ) -> Plan:
     outputs = _distinct(graph.outputs)
     groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
@@ -130,17 +134,22 @@ def _compile(
     estimate = sum(task.nanoseconds for task in tasks.values())
     merged = sharing is Sharing.EVERYTHING and schedule.suits_one_launch(bundles, estimate, device)
     counters = placeholder((Counters.SIZE * merged,), UINT8)
+    levels, resident = [bundle.chains for bundle in bundles], _RESIDENT_GROUPS * device.compute_units
+    stamp_count = sum(
+        tickets_for(chain, resident) for level in levels for chain in level if merged and stamped
+    )
+    stamps = placeholder((Counters.STAMP * stamp_count,), UINT8)
     forms = {tensor: kept.image or kept.dtype for tensor, kept in inner.items()}
     layout = lay_out(
-        [bundle.tensors for bundle in bundles], [*graph.inputs, counters, *outputs], forms, device
+        [bundle.tensors for bundle in bundles], [*graph.inputs, counters, *outputs, stamps], forms, device
     )
 
     def span(tensor: Tensor) -> Span:
         return Span(layout.dense[tensor][1], tensor.nbytes)
 
     if merged:
-        levels, resident = [bundle.chains for bundle in bundles], _RESIDENT_GROUPS * device.compute_units
-        kernel, tickets = write_ticket_kernel(levels, layout.place, counters, resident)
+        kernel, (*firsts, tickets) = write_ticket_kernel(levels, layout.place, counters, stamps, resident)
+        control = Counters(span(counters), tickets, tuple(firsts), span(stamps) if stamped else None)
         kernels, demands = [kernel], [Demands(len(kernel.arguments))]
     else:
         # On a CPU a group is a function call, and many small ones cost more than their work.
@@ -170,7 +179,7 @@ def _compile(
         storages=dict(Counter(kept.kind for kept in (*edge.values(), *inner.values()))),
         features=features,
         quirks=traits.quirks,
-        counters=Counters(span(counters), tickets) if merged else None,
+        counters=control if merged else None,
     )
     if need := plan.unmet_need(device):
         raise LiteclError(f"the model needs {need}, more than {device.name} allows; use smaller inputs")

@@ -33,6 +33,11 @@ class Counters:
 
     span: Span
     tickets: int  # what the count of finished ones must come to
+    firsts: tuple[int, ...]  # for each step, its first ticket; the steps of a chain share their tickets
+    # In a plan made for profiling: four 64-bit words for each ticket. They are the group that took it,
+    # and the nanoseconds at which it was drawn, its inputs were ready, and it was done.
+    stamps: Span | None = None
+    STAMP: ClassVar[int] = 32
     DONE: ClassVar[int] = 128  # that count's offset, a cache line behind the count of drawn ones
     SIZE: ClassVar[int] = 256
 

@@ -17,6 +17,11 @@ if (ticket < {{ part[middle].first }}) {
 }
 {% endif %}
 {% endmacro %}
+{% macro stamp(word, value="now()") %}
+{% if stamps %}
+if (tid == 0) ((__global ulong*){{ stamps }})[ticket * 4 + {{ word }}] = {{ value }};
+{% endif %}
+{% endmacro %}
 #if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
 // Inlined, the bodies would take half as long again to compile.
 #define CALLED __attribute__((noinline))
@@ -30,10 +35,16 @@ INLINE void count_release(__global int* counter, const int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p red.release.gpu.global.add.s32 [%0], 1; }"
                : : "l"(counter), "r"(wanted) : "memory");
 }
+INLINE ulong now(void) {
+  ulong time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
+  return time;
+}
 #else  // a CPU driver that emulates such a GPU
 #define CALLED INLINE
 INLINE int load_acquire(__global int* counter) { return atomic_add(counter, 0); }
 INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
+INLINE ulong now(void) { return 0; }
 #endif
 
 {% for kind in kinds %}
@@ -61,7 +72,7 @@ void {{ name }}({{ parameters | join(", ") }}) {
     barrier(CLK_LOCAL_MEM_FENCE);
     const int ticket = drawn;
     if (ticket >= {{ total }}) break;
-
+    {{ stamp(0, "get_group_id(0)") }}{{ stamp(1) }}
     int kind, needs, tiles, stride, tile;
 {% for pointer in pointers %}
     __global char* {{ pointer }} = 0;
@@ -75,7 +86,7 @@ void {{ name }}({{ parameters | join(", ") }}) {
       if (polls == {{ most_polls }}) atomic_or(done, 1 << 30);
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-
+    {{ stamp(2) }}
     for (; tile < tiles; tile += stride) {
       switch (kind) {
 {% for kind in kinds %}
@@ -86,6 +97,7 @@ void {{ name }}({{ parameters | join(", ") }}) {
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     }
+    {{ stamp(3) }}
     count_release(done, tid == {{ group_size - 1 }});  // beside the thread that draws the next ticket
   }
 }

@@ -36,10 +36,19 @@ def _describe(chain: Chain, signature: Signature) -> tuple[_Kind, dict[str, str]
     return _Kind(tuple(parameters), tuple(calls)), pointers
 
 
+def tickets_for(chain: Chain, groups: int) -> int:
+    """At most one for each group, and all with about as many tiles."""
+    return math.ceil(chain[0].tiles / math.ceil(chain[0].tiles / groups))
+
+
 def write_ticket_kernel(
-    levels: Sequence[Sequence[Chain]], places: Places, counters: Tensor, groups: int
-) -> tuple[Kernel, int]:
-    """The kernel, and how many tickets it has. The chains of a level need only those of earlier levels."""
+    levels: Sequence[Sequence[Chain]], places: Places, counters: Tensor, stamps: Tensor, groups: int
+) -> tuple[Kernel, list[int]]:
+    """The kernel, and each body's first ticket followed by the number of all.
+
+    The chains of a level need only those of earlier levels. Times go to `stamps` unless it is empty.
+    """
+    firsts: list[int] = []
     signature = Signature(places, literal_offsets=True)
     kinds: dict[_Kind, int] = {}  # layers that are alike share their code
     entries: list[dict[str, object]] = []
@@ -48,15 +57,15 @@ def write_ticket_kernel(
         needs = total
         for chain in level:
             kind, pointers = _describe(chain, signature)
-            tiles = chain[0].tiles
-            tickets = math.ceil(tiles / math.ceil(tiles / groups))
+            tickets = tickets_for(chain, groups)
+            firsts += [total] * len(chain)
             entries.append(
                 {
                     "kind": kinds.setdefault(kind, len(kinds)),
                     "needs": needs,
                     "first": total,
                     "tickets": tickets,
-                    "tiles": tiles,
+                    "tiles": chain[0].tiles,
                     "pointers": pointers,
                 }
             )
@@ -69,6 +78,7 @@ def write_ticket_kernel(
         groups=min(groups, total),
         least_scratch=1,
         control=signature.reference(counters, Buffer(counters.dtype), written=True),
+        stamps=stamps.size and signature.reference(stamps, Buffer(stamps.dtype), written=True),
         done_offset=Counters.DONE,
         entries=entries,
         kinds=list(kinds),
@@ -76,4 +86,4 @@ def write_ticket_kernel(
         total=total,
         most_polls=MOST_POLLS,
     )
-    return kernel, total
+    return kernel, [*firsts, total]

@@ -10,7 +10,8 @@ import pyopencl as cl
 
 from litecl.device.quirks import Quirk, quirks_of
 from litecl.errors import GroupTooLarge, LiteclError
-from litecl.plan import EDGE, Image, Launch, Plan, Region, Weight
+from litecl.graph.tensor import Array
+from litecl.plan import EDGE, Counters, Image, Launch, Plan, Region, Weight
 from litecl.runtime.allocation import Memory
 from litecl.runtime.device import Device, driver_errors
 from litecl.runtime.timing import BoundLaunch, time_launches
@@ -76,6 +77,15 @@ class Executable:
             del sending
         except cl.Error as error:
             raise LiteclError(f"{self._device.info.name} could not run the model: {error}") from error
+
+    def stamps(self) -> Array:
+        """A row for each ticket of the last run. `Counters` says what is in it."""
+        assert self.plan.counters and self.plan.counters.stamps
+        rows = np.empty((self.plan.counters.tickets, Counters.STAMP // 8), np.int64)
+        with driver_errors(self._device.info, "time the model"):
+            edge = self._memory.region(Region(EDGE))
+            cl.enqueue_copy(self._queue, rows, edge, src_offset=self.plan.counters.stamps.offset)
+        return rows
 
     def time_launches(self, repeats: int) -> list[float]:
         """Each launch's time on the device, in seconds, on whatever inputs its memory holds."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from litecl import schedule
 from litecl.codegen.body import write_body
@@ -18,17 +18,29 @@ from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
+from litecl.graph.attention import fuse_attention
 from litecl.graph.fusion import Group, fuse
+from litecl.graph.normalisation import fuse_normalisations
 from litecl.graph.precision import must_stay_wide
-from litecl.graph.tensor import FLOAT16, FLOAT32, UINT8, Graph, Input, Tensor, extract, placeholder, rebuild
+from litecl.graph.tensor import (
+    FLOAT16,
+    FLOAT32,
+    UINT8,
+    Graph,
+    Input,
+    Tensor,
+    extract,
+    placeholder,
+    rebuild,
+    topological,
+)
 from litecl.kernels import map as plain_map
+from litecl.kernels import warp
 from litecl.kernels.select import Choices, select
 from litecl.kernels.variant import Job, Variant
 from litecl.memory.layout import footprint, lay_out, pitch
 from litecl.options import Options
 from litecl.plan import Counters, Demands, Launch, Plan, Span, Step
-
-_RESIDENT_GROUPS = 2  # on a compute unit, of a launch that holds every kernel's registers
 
 
 @dataclass(frozen=True)
@@ -61,26 +73,26 @@ def compile_graph(
 
     If the plan is one launch, `stamped` makes it note when it works on what.
     """
-    chosen: dict[tuple[str, str], Variant] = {}
+    chosen: dict[tuple[str, bool], Variant] = {}
 
     def choose(job: Job) -> Variant:
-        kind = (job.key, job.traits.precision)
+        kind = (job.key, job.reads_halves)
         if kind not in chosen:  # networks repeat their layers
             chosen[kind] = select(job, choices or {})
         return chosen[kind].for_job(job)
 
     traits = traits_of(device, options.precision, options.storage)
     sharing = Sharing.NOTHING if device.is_cpu else min(sharing, sharing_of(device))
-    return _compile(graph, device, traits, choose, sharing, stamped=stamped)
+    return _compile(_with_blocks(graph, device, traits), device, traits, choose, sharing, stamped=stamped)
 
 
 def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Layer]:
     """A layer for each distinct job of `graph`, by the job's key."""
     traits = traits_of(device, options.precision, options.storage)
-    groups = fuse([output for output in _distinct(graph.outputs) if output.size], traits.launch_loads)
-    stored = {*graph.inputs, *(group.target for group in groups)}
-    jobs = ((Job(group.anchor, device, traits), group.target) for group in groups if group.anchor)
-    return {job.key: Layer(job, extract(target, stored)) for job, target in jobs}
+    graph = _with_blocks(graph, device, traits)
+    jobs, _ = _jobs(_distinct(graph.outputs), (), device, traits)
+    stored = {*graph.inputs, *(group.target for group in jobs)}
+    return {job.key: Layer(job, extract(group.target, stored)) for group, job in jobs.items() if group.anchor}
 
 
 def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
@@ -112,11 +124,8 @@ def _compile(
     stamped: bool = False,
 ) -> Plan:
     outputs = _distinct(graph.outputs)
-    groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
+    jobs, wide = _jobs(outputs, also_stored, device, traits)
     edge: dict[Tensor, Storage] = {tensor: Buffer(tensor.dtype) for tensor in (*graph.inputs, *outputs)}
-    wide = must_stay_wide(outputs) if traits.stores_halves else set()
-    is_narrow = {group.target: group.target not in wide and group.target not in edge for group in groups}
-    jobs = {group: _job(group, is_narrow, device, traits) for group in groups}
     tasks = {task.target: task for task in _tasks(jobs, graph, choose)}
     inner = {x: _storage(task, x in wide, device, traits) for x, task in tasks.items() if x not in edge}
 
@@ -134,7 +143,7 @@ def _compile(
     estimate = sum(task.nanoseconds for task in tasks.values())
     merged = sharing is Sharing.EVERYTHING and schedule.suits_one_launch(bundles, estimate, device)
     counters = placeholder((Counters.SIZE * merged,), UINT8)
-    levels, resident = [bundle.chains for bundle in bundles], _RESIDENT_GROUPS * device.compute_units
+    levels, resident = [bundle.chains for bundle in bundles], device.compute_units
     stamp_count = sum(
         tickets_for(chain, resident) for level in levels for chain in level if merged and stamped
     )
@@ -148,7 +157,7 @@ def _compile(
         return Span(layout.dense[tensor][1], tensor.nbytes)
 
     if merged:
-        kernel, (*firsts, tickets) = write_ticket_kernel(levels, layout.place, counters, stamps, resident)
+        kernel, (*firsts, tickets) = write_ticket_kernel(levels, layout.place, counters, stamps, device)
         control = Counters(span(counters), tickets, tuple(firsts), span(stamps) if stamped else None)
         kernels, demands = [kernel], [Demands(len(kernel.arguments))]
     else:
@@ -195,17 +204,34 @@ def _distinct(outputs: Iterable[Tensor]) -> list[Tensor]:
     return list(result)
 
 
-def _job(group: Group, is_narrow: Mapping[Tensor, bool], device: DeviceInfo, traits: Traits) -> Job:
-    """Only an input that is stored as halves, as `is_narrow` tells, may be multiplied as halves."""
-    if group.anchor and traits.multiplies_halves:
-        source = group.anchor.operands[0]
-        while source not in is_narrow and isinstance(
-            source.op, views.Reshape | views.Affine | views.Pad | views.Mirror
-        ):
-            source = source.operands[0]
-        if not is_narrow.get(source):
-            traits = replace(traits, precision="mixed")
-    return Job(group.anchor or group.target, device, traits)
+def _with_blocks(graph: Graph, device: DeviceInfo, traits: Traits) -> Graph:
+    graph = fuse_normalisations(graph)
+    return fuse_attention(graph) if device.tensor_cores and traits.group_size == warp.THREADS else graph
+
+
+def _jobs(
+    outputs: Sequence[Tensor], also_stored: Sequence[Tensor], device: DeviceInfo, traits: Traits
+) -> tuple[dict[Group, Job], set[Tensor]]:
+    """A job for each tensor that is stored, and the tensors that are floats even where halves are allowed."""
+    groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
+    wide = must_stay_wide(outputs) | set(outputs) if traits.stores_halves else set()
+    stored = {group.target for group in groups}
+    jobs = {}
+    for group in groups:
+        halves = traits.stores_halves and bool(group.anchor and _reads_halves(group.anchor, stored, wide))
+        jobs[group] = Job(group.anchor or group.target, device, traits, reads_halves=halves)
+    return jobs, wide
+
+
+def _reads_halves(anchor: Tensor, stored: Container[Tensor], wide: Container[Tensor]) -> bool:
+    """Whether all that it reads but for weights is stored as halves, and so may be multiplied as halves."""
+    sources = topological(
+        anchor.operands, stop=lambda x: x.known or x in stored or not isinstance(x.op, views.View)
+    )
+    return all(
+        x.dtype == FLOAT32 and x not in wide if x in stored else x.known or isinstance(x.op, views.View)
+        for x in sources
+    )
 
 
 def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Variant]) -> Iterator[_Task]:

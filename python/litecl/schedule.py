@@ -11,7 +11,7 @@ from litecl.graph.tensor import Tensor
 from litecl.plan import Demands
 
 # The estimated time of a mean level, up to which one launch was measured to win on an H200.
-_LONGEST_LEVEL_NS = 7_500
+_LONGEST_LEVEL_NS = 25_000
 _FEWEST_LEVELS = 4
 
 

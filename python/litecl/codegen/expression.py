@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import singledispatchmethod
 
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position, lane_axis
+from litecl.codegen.request import Request, pads_with_zeros
 from litecl.codegen.storage import Storage
-from litecl.codegen.values import Vector, literal
+from litecl.codegen.values import Vector, literal, pieces
 from litecl.graph import views
 from litecl.graph.elementwise import Map
 from litecl.graph.tensor import Op, Tensor
@@ -18,38 +18,27 @@ from litecl.graph.tensor import Op, Tensor
 Lookup = Callable[[Tensor], tuple[Storage, str] | None]
 
 
-@dataclass(frozen=True)
-class _Request:
-    """`width` elements of a view that lie in one of its rows, from `coordinates` on."""
-
-    tensor: Tensor
-    coordinates: list[Index]
-    width: int
-
-    @property
-    def vector(self) -> Vector:
-        return Vector(self.tensor.dtype, self.width)
-
-    def runs_along(self, axis: int) -> bool:
-        return self.width > 1 and axis >= lane_axis(self.tensor.shape)
-
-    def may_straddle(self, axis: int, *borders: int) -> bool:
-        """Whether the elements may lie on both sides of one of these places on `axis`."""
-        aligned = self.coordinates[axis].aligned(self.width) and not any(at % self.width for at in borders)
-        return self.runs_along(axis) and not aligned
-
-    def moved(self, axis: int, coordinate: Index) -> list[Index]:
-        return [coordinate if i == axis else old for i, old in enumerate(self.coordinates)]
-
-
 class Expression:
     def __init__(self, block: Block, lookup: Lookup) -> None:
         self._block = block
         self._lookup = lookup
 
-    def bind(self, tensor: Tensor, position: Position, width: int, name: str) -> None:
-        """Say that these elements are already in a variable."""
-        self._block.names[tensor, position, width] = name
+    def bind_vectors(
+        self, variables: Mapping[Tensor, str], position: Position, count: int, width: int
+    ) -> None:
+        """Say that `count` elements of these tensors are the first lanes of variables `width` wide."""
+        for tensor, variable in variables.items():
+            for first, size in pieces(count):
+                lanes = Vector(tensor.dtype, width).lanes(variable, first, size)
+                name = self._block.let(Vector(tensor.dtype, size), lanes)
+                self._block.names[tensor, position.advance(first), size] = name
+
+    def vector(self, tensor: Tensor, position: Position, count: int, width: int) -> str:
+        """An expression of `width` lanes: `count` elements, and then zeros."""
+        vector = Vector(tensor.dtype, width)
+        parts = [self.value(tensor, position.advance(first), size) for first, size in pieces(count)]
+        parts += [f"({vector.scalar})0"] * (width - count)
+        return f"({vector})({', '.join(parts)})" if parts[1:] else parts[0]
 
     def value(self, tensor: Tensor, position: Position, width: int) -> str:
         """The name of a variable that holds `width` elements of `tensor` from `position` on."""
@@ -71,7 +60,7 @@ class Expression:
         if isinstance(tensor.op, Map):
             return self._map(tensor.op, tensor, position, vector)
         if position.in_one_row(tensor.shape, width):
-            request = _Request(tensor, position.coordinates(tensor.shape, self._block), width)
+            request = Request(tensor, position.coordinates(tensor.shape, self._block), width)
             if whole := self._view(tensor.op, request):
                 return whole
         return self._halves(tensor, position, width)
@@ -94,36 +83,26 @@ class Expression:
         return f"({vector})({self._at(tensor, coordinates, 1)})"
 
     @singledispatchmethod
-    def _view(self, op: Op, request: _Request) -> str | None:
+    def _view(self, op: Op, request: Request) -> str | None:
         """The elements as an expression, or None if they have to be fetched in narrower pieces."""
         raise TypeError(f"{op} is neither stored nor a view")
 
     @_view.register
-    def _(self, op: views.Affine, request: _Request) -> str | None:
+    def _(self, op: views.Affine, request: Request) -> str | None:
         source = request.tensor.operands[0]
-        coordinates = [Index((), first) for first in op.start]
-        for step, coordinate in zip(op.steps, request.coordinates, strict=True):
-            if step:
-                coordinates[step[0]] += coordinate * step[1]
-        if request.width > 1:
-            step = op.steps[lane_axis(request.tensor.shape)]
-            if step is None:
-                return self._splat(source, coordinates, request.vector)
-            if step != (lane_axis(source.shape), 1):
-                return None
-        return self._at(source, coordinates, request.width)
+        coordinates = request.under_affine(op)
+        if request.stays_together(op):
+            return self._at(source, coordinates, request.width)
+        is_broadcast = op.steps[lane_axis(request.tensor.shape)] is None
+        return self._splat(source, coordinates, request.vector) if is_broadcast else None
 
     @_view.register
-    def _(self, op: views.Pad, request: _Request) -> str | None:
+    def _(self, op: views.Pad, request: Request) -> str | None:
         source, fill = request.tensor.operands
-        coordinates, inside = [], []
-        for axis, ((before, after), extent) in enumerate(zip(op.margins, source.shape, strict=True)):
-            coordinates.append(request.coordinates[axis] + -before)
-            if before or after:
-                if request.may_straddle(axis, before, extent):
-                    return None
-                inside.append(f"(uint)({coordinates[-1]}) < {extent}u")
-        if fill.known and not fill.evaluate() and (stored := self._lookup(source)):
+        if not (found := request.under_pad(op)):
+            return None
+        coordinates, inside = found
+        if pads_with_zeros(request.tensor) and (stored := self._lookup(source)):
             storage, name = stored
             free = all(storage.zero_beyond(axis) for axis, margin in enumerate(op.margins) if any(margin))
             if free and (value := storage.load_at(name, coordinates, request.vector, self._block)):
@@ -134,19 +113,12 @@ class Expression:
         return result
 
     @_view.register
-    def _(self, op: views.Mirror, request: _Request) -> str | None:
-        source = request.tensor.operands[0]
-        coordinates = list(request.coordinates)
-        for axis, (margin, extent) in enumerate(zip(op.margins, source.shape, strict=True)):
-            if any(margin):
-                if request.runs_along(axis):
-                    return None
-                call = f"mirror({coordinates[axis] + -margin[0]}, {extent}, {int(op.repeat_edge)})"
-                coordinates[axis] = Index.named(self._block.let("int", call))
-        return self._at(source, coordinates, request.width)
+    def _(self, op: views.Mirror, request: Request) -> str | None:
+        coordinates = request.under_mirror(op, self._block)
+        return self._at(request.tensor.operands[0], coordinates, request.width) if coordinates else None
 
     @_view.register
-    def _(self, op: views.Pack, request: _Request) -> str | None:
+    def _(self, op: views.Pack, request: Request) -> str | None:
         *leading, words = request.coordinates
         whole_rows = request.tensor.shape[-1] % request.width == 0
         if request.width > 4 or not (whole_rows and words.aligned(request.width)):
@@ -155,7 +127,7 @@ class Expression:
         return f"as_{request.vector}({bytes_})"
 
     @_view.register
-    def _(self, op: views.Take, request: _Request) -> str | None:
+    def _(self, op: views.Take, request: Request) -> str | None:
         if request.runs_along(op.axis):
             return None
         source, table = request.tensor.operands
@@ -165,7 +137,7 @@ class Expression:
         return self._at(source, request.moved(op.axis, Index.named(index)), request.width)
 
     @_view.register
-    def _(self, op: views.Concat, request: _Request) -> str | None:
+    def _(self, op: views.Concat, request: Request) -> str | None:
         parts = request.tensor.operands
         if request.may_straddle(op.axis, *(part.shape[op.axis] for part in parts)):
             return None

@@ -17,7 +17,13 @@ from litecl.plan import ARENA_UNIT, Argument, Image, Region, Weight
 SUB_GROUP_SIZE = 16
 
 # Files of helper functions, and what shows that a program uses one. Not every driver could compile all.
-_PRELUDES = {"prelude.cl": "", "images.cl": "_imagef(", "integers.cl": "dot4", "doubles.cl": "round_product("}
+_PRELUDES = {
+    "prelude.cl": "",
+    "images.cl": "_imagef(",
+    "integers.cl": "dot4",
+    "doubles.cl": "round_product(",
+    "tensor.cl": "mma_",
+}
 
 # Bodies that run one after the other. Only bodies of one tile form chains of more than one.
 Chain = Sequence[Body]

@@ -8,7 +8,7 @@ from pathlib import Path
 from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector
 from litecl.device.features import Feature
-from litecl.graph.tensor import Shape, Tensor
+from litecl.graph.tensor import DType, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Read:
     width: int = 1
     storage: Storage | None = None  # for weights that should not be a plain buffer; ignored for activations
     address: bool = False  # return a pointer into the weights' buffer instead, for an asynchronous copy
+    # Tensors that `tensor` is computed from element by element, whose values the template passes first.
+    given: tuple[Tensor, ...] = ()
+    # If the elements lie in memory as aligned runs of this type, the accessor returns a `source_t` that
+    # says where, and the template finds its name in `located`.
+    copied_as: DType | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,9 @@ class Write:
     tensor: Tensor
     shape: Shape
     width: int = 1
+    # Then `fetch(coordinates...)` returns a `fetched_t` of what the fused work reads, such as a bias, and
+    # `store` takes that after the value. A template can so start those loads long before it stores.
+    fetches: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ kind = {{ entry.kind }}, needs = {{ entry.needs }}, tiles = {{ entry.tiles }}, s
 {% for name, pointer in entry.pointers.items() %}
 {{ name }} = (__global char*){{ pointer }};
 {% endfor %}
+{% for pointer, size in entry.coming %}
+prefetch_share((__global const char*){{ pointer }}, {{ size // 16 * 16 }}, tile, {{ entry.tickets }});
+{% endfor %}
 {% else %}
 {% set middle = part | length // 2 %}
 if (ticket < {{ part[middle].first }}) {
@@ -35,6 +38,12 @@ INLINE void count_release(__global int* counter, const int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p red.release.gpu.global.add.s32 [%0], 1; }"
                : : "l"(counter), "r"(wanted) : "memory");
 }
+INLINE void prefetch_share(__global const char* weights, const uint size, const uint part, const uint parts) {
+  const uint share = (size / parts + 1024) & ~1023u, first = part * share;
+  if (get_local_id(0) == 32 && first < size) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(weights + first), "r"(min(share, size - first)));
+  }
+}
 INLINE ulong now(void) {
   ulong time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
@@ -44,6 +53,7 @@ INLINE ulong now(void) {
 #define CALLED INLINE
 INLINE int load_acquire(__global int* counter) { return atomic_add(counter, 0); }
 INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
+#define prefetch_share(weights, size, part, parts)
 INLINE ulong now(void) { return 0; }
 #endif
 

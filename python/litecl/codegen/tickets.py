@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from litecl.codegen.launch import Chain, Kernel, Places, Signature, named_kernel
 from litecl.codegen.storage import Buffer
+from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
 from litecl.plan import Counters
 
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a plan that takes this form needs a millisecond
+_CACHED_WEIGHTS = 12 << 20  # with more bytes than this, each level asks for the weights of the next
 
 
 class _Kind(NamedTuple):
@@ -42,7 +44,7 @@ def tickets_for(chain: Chain, groups: int) -> int:
 
 
 def write_ticket_kernel(
-    levels: Sequence[Sequence[Chain]], places: Places, counters: Tensor, stamps: Tensor, groups: int
+    levels: Sequence[Sequence[Chain]], places: Places, counters: Tensor, stamps: Tensor, device: DeviceInfo
 ) -> tuple[Kernel, list[int]]:
     """The kernel, and each body's first ticket followed by the number of all.
 
@@ -52,8 +54,13 @@ def write_ticket_kernel(
     signature = Signature(places, literal_offsets=True)
     kinds: dict[_Kind, int] = {}  # layers that are alike share their code
     entries: list[dict[str, object]] = []
-    total = 0
-    for level in levels:
+    total, groups = 0, device.compute_units  # a second group on a unit would only unbalance the levels
+    weights = [
+        [(x, body.tensors[x]) for chain in level for body in chain for x in body.streamed] for level in levels
+    ]
+    size = sum(x.size * storage.dtype.itemsize for level in weights for x, storage in level)
+    prefetches = device.nvidia_capability >= (9, 0) and size > _CACHED_WEIGHTS
+    for level, coming in zip(levels, [*weights[1:], []], strict=True):
         needs = total
         for chain in level:
             kind, pointers = _describe(chain, signature)
@@ -67,6 +74,11 @@ def write_ticket_kernel(
                     "tickets": tickets,
                     "tiles": chain[0].tiles,
                     "pointers": pointers,
+                    "coming": [
+                        (signature.reference(x, storage, written=False), x.size * storage.dtype.itemsize)
+                        for x, storage in coming
+                        if prefetches and chain is level[0]
+                    ],
                 }
             )
             total += tickets

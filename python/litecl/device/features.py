@@ -48,16 +48,13 @@ class Sharing(IntEnum):
 
     NOTHING = 0
     LEVELS = 1  # bodies that do not wait for other groups
-    # Layers whose groups wait for each other's writes. OpenCL promises nothing here, but NVIDIA does.
-    EVERYTHING = 2
+    EVERYTHING = 2  # layers whose groups wait for each other's writes
 
 
 def sharing_of(device: DeviceInfo) -> Sharing:
     if Quirk.NO_BARRIERS_IN_BRANCHES in quirks_of(device):
         return Sharing.NOTHING
-    return (
-        Sharing.EVERYTHING if device.kind == "gpu" and device.nvidia_capability >= (7, 0) else Sharing.LEVELS
-    )
+    return Sharing.EVERYTHING if device.orders_groups else Sharing.LEVELS
 
 
 def rounds_halves_to_nearest(device: DeviceInfo) -> bool:

@@ -53,10 +53,17 @@ class DeviceInfo:
     extensions: frozenset[str]
     argument_bytes: int = 1024  # of one kernel
     nvidia_capability: tuple[int, int] = (0, 0)
+    # Whether NVIDIA's passed the probe. `local_memory` is then what that used, more than is reported.
+    tensor_cores: bool = False
 
     @property
     def is_cpu(self) -> bool:
         return self.kind == "cpu"
+
+    @property
+    def orders_groups(self) -> bool:
+        """Whether a group can wait for another's writes. OpenCL promises nothing here, but NVIDIA does."""
+        return self.kind == "gpu" and self.nvidia_capability >= (7, 0)
 
     @property
     def opencl(self) -> tuple[int, int]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from litecl.graph.blocks import inside_kernels
 from litecl.graph.elementwise import Map
+from litecl.graph.flow import Flow
 from litecl.graph.heavy import Heavy
 from litecl.graph.tensor import Input, Tensor, topological
-from litecl.graph.views import Concat, Pad, Reshape, Take, View, is_weight
+from litecl.graph.views import Concat, Pad, Reshape, Take, View, is_uniform, is_weight
 
 # Loads in one accessor, and operations from its result to its furthest load. They bound the size of
 # the generated code, its nesting, and the number of arguments of a launch.
@@ -38,18 +38,14 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
         for tensor in topological(outputs, stop=is_weight)
         if tensor in roots or not (is_weight(tensor) or isinstance(tensor.op, Input))
     ]
-    users: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor in order:
-        for operand in dict.fromkeys(tensor.operands):
-            users[operand].append(tensor)
-
-    stored = roots | _oversized(order, users)
-    place = {tensor: index for index, tensor in enumerate(order)}
+    flow, unstorable = Flow(order), inside_kernels(order)
+    users = flow.users
+    stored = roots | (_oversized(order, users) - unstorable)
     anchors: dict[Tensor, Tensor] = {}
     fused: set[Tensor] = set()
     # Last first: where two kernels feed one addition, the later one takes it and waits for nothing.
     for anchor in reversed([tensor for tensor in order if isinstance(tensor.op, Heavy)]):
-        chain = _epilogue(anchor, users, place, stored, fused)
+        chain = _epilogue(anchor, flow, stored, lambda x: x in fused or x in unstorable)
         fused.update(chain)
         anchors[chain[-1]] = anchor
     stored.update(anchors)
@@ -57,7 +53,8 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
     evaluations: dict[Tensor, int] = {}
     for tensor in reversed(order):
         wanted = sum(_reads(user, tensor, evaluations[user]) for user in users[tensor])
-        if tensor not in fused and _worth_storing(tensor, users[tensor], wanted, launch_loads):
+        is_free = tensor not in fused and tensor not in unstorable
+        if is_free and _worth_storing(tensor, users[tensor], wanted, launch_loads):
             stored.add(tensor)
         evaluations[tensor] = tensor.size if tensor in stored or tensor in fused else wanted
     return [Group(tensor, anchors.get(tensor)) for tensor in order if tensor in stored]
@@ -70,7 +67,7 @@ def _oversized(order: Sequence[Tensor], users: dict[Tensor, list[Tensor]]) -> se
     depth: dict[Tensor, int] = {}
 
     def count(operand: Tensor) -> int:
-        return loads.get(operand, 0 if operand.known and _is_uniform(operand) else 1)
+        return loads.get(operand, 0 if is_uniform(operand) else 1)
 
     for tensor in order:
         if isinstance(tensor.op, Heavy) or tensor.known:
@@ -89,26 +86,16 @@ def _oversized(order: Sequence[Tensor], users: dict[Tensor, list[Tensor]]) -> se
 
 
 def _epilogue(
-    anchor: Tensor,
-    users: dict[Tensor, list[Tensor]],
-    place: dict[Tensor, int],
-    stored: set[Tensor],
-    taken: set[Tensor],
+    anchor: Tensor, flow: Flow, stored: set[Tensor], is_taken: Callable[[Tensor], bool]
 ) -> list[Tensor]:
     """`anchor` and the longest element-wise run after it of which only the end is needed elsewhere."""
     chain, ends = [anchor], [1]
-    waiting = [(place[user], user) for user in users[anchor]]
-    heapq.heapify(waiting)
-    while waiting and chain[-1] not in stored:
-        _, tensor = heapq.heappop(waiting)
-        if tensor in taken or not isinstance(tensor.op, Map | Reshape):
+    for tensor, is_end in flow.after(anchor):
+        if chain[-1] in stored or is_taken(tensor) or not isinstance(tensor.op, Map | Reshape):
             break
         chain.append(tensor)
-        if not waiting:
+        if is_end:
             ends.append(len(chain))
-        for user in users[tensor]:
-            if (place[user], user) not in waiting:
-                heapq.heappush(waiting, (place[user], user))
     if chain[ends[-1] - 1].dtype.kind != "f" and chain[ends[-1] - 1] not in stored:
         # Integers that were widened again for some later work are stored from where they were narrow.
         return chain[: min(reversed(ends), key=lambda end: chain[end - 1].dtype.itemsize)]
@@ -131,10 +118,5 @@ def _worth_storing(tensor: Tensor, users: Sequence[Tensor], wanted: int, launch_
         return False
     if len(users) > 1 and not all(isinstance(user.op, Take) for user in users):  # as in an interpolation
         return True
-    loads = max(2, sum(not (operand.known and _is_uniform(operand)) for operand in tensor.operands))
+    loads = max(2, sum(not is_uniform(operand) for operand in tensor.operands))
     return wanted * loads > wanted + tensor.size * (loads + 1) + launch_loads
-
-
-def _is_uniform(tensor: Tensor) -> bool:
-    """Whether a known tensor is a scalar, or a broadcast one."""
-    return tensor.size == 1 or (not is_weight(tensor) and tensor.operands[0].size == 1)

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from litecl.graph.blocks import Attention
 from litecl.graph.heavy import Conv, Depthwise, Heavy, Reduce
 from litecl.graph.ordering import Scan, Segments
 from litecl.graph.tensor import Tensor, topological
+from litecl.graph.views import View
 
 
 def must_stay_wide(outputs: Iterable[Tensor]) -> set[Tensor]:
     """Tensors whose values may well pass 65504 in a model whose activations do not.
 
-    Those are what a reduction or a softmax reads, such as squares and masked scores, back to the
-    last convolution; and sums, for as long as they stay statistics and are not broadcast again.
+    Those are what a reduction or a softmax reads, such as squares and masked scores, back to what a
+    convolution reads or writes; and sums, for as long as they stay statistics and are not broadcast again.
     """
     order = topological(outputs, stop=lambda tensor: tensor.known)
     wide: set[Tensor] = set()
+    activations: set[Tensor] = set()
     for tensor in reversed(order):
-        passes_back = tensor in wide or isinstance(tensor.op, Heavy)
-        if passes_back and not isinstance(tensor.op, Conv | Depthwise) and not _is_maximum(tensor):
+        op = tensor.op
+        if tensor in activations:
+            wide.discard(tensor)
+        if isinstance(op, Conv | Depthwise) or (tensor in activations and isinstance(op, View)):
+            activations.add(tensor.operands[0])
+        elif isinstance(op, Attention):
+            wide.add(tensor.operands[-1])
+        elif (tensor in wide or isinstance(op, Heavy)) and not _is_maximum(tensor):
             wide.update(tensor.operands)
     statistics: set[Tensor] = set()
     for tensor in order:

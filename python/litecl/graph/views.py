@@ -106,6 +106,13 @@ def is_weight(tensor: Tensor) -> bool:
     return not (isinstance(tensor.op, Affine) and tensor.size > tensor.operands[0].size)
 
 
+def is_uniform(tensor: Tensor) -> bool:
+    """Whether this is a known scalar, or a broadcast one."""
+    while isinstance(tensor.op, Reshape | Affine) and tensor.size > 1:
+        tensor = tensor.operands[0]
+    return tensor.known and tensor.size == 1
+
+
 def replace_axis(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 

@@ -22,6 +22,8 @@ class Work(NamedTuple):
     local: float = 0  # 16-byte accesses to local memory
     registers: int = 32
     scratch: int = 0
+    products: float = 0  # instructions for a tensor core
+    barriers: float = 0
 
 
 class Terms(NamedTuple):
@@ -38,14 +40,22 @@ class Terms(NamedTuple):
     stores: float
     local: float
     traffic: float
+    products: float = 0
+    barriers: float = 0
 
 
 # Nanoseconds for one of each term. The GPU's come from benchmarks/fit.py on an H200.
 GPU = Terms(3030, 198, 51.7, 16.6, 3.52, 1.04, 0, 0.944, 0, 2.37, 0.00251)
+# Where a plan is one launch: one group is on each compute unit, and `launches` counts waits between levels.
+ONE_LAUNCH = Terms(800, 300, 250, 0, 0, 1.04, 2, 2, 40, 8, 0.012, 6, 25)
 CPU = Terms(10000, 0, 0, 0, 6, 0.16, 0.25, 0, 1, 0, 0.01)
 
 WAVE = 32
 _RESIDENT_THREADS, _RESIDENT_REGISTERS, _RESIDENT_SCRATCH = 2048, 65536, 220 << 10
+
+
+def weights_for(device: DeviceInfo) -> Terms:
+    return CPU if device.is_cpu else ONE_LAUNCH if device.orders_groups else GPU
 
 
 def terms(work: Work, device: DeviceInfo, threads: int) -> Terms:
@@ -54,7 +64,7 @@ def terms(work: Work, device: DeviceInfo, threads: int) -> Terms:
         min(_RESIDENT_THREADS, _RESIDENT_REGISTERS // work.registers) // threads,
         _RESIDENT_SCRATCH // (work.scratch or 1),
     )
-    rounds = max(1, share / max(resident, 1))
+    rounds = share if device.orders_groups else max(1, share / max(resident, 1))
     return Terms(
         launches=1,
         rounds=rounds,
@@ -67,6 +77,8 @@ def terms(work: Work, device: DeviceInfo, threads: int) -> Terms:
         stores=share * work.stores,
         local=share * work.local,
         traffic=share * work.traffic,
+        products=share * work.products,
+        barriers=share * work.barriers,
     )
 
 
@@ -78,7 +90,7 @@ _SINGLE_TILE_NS = -3000
 
 def estimate(stages: Sequence[Work], device: DeviceInfo, threads: int) -> float:
     """Nanoseconds. Only comparisons between variants of one job mean anything."""
-    weights = CPU if device.is_cpu else GPU
+    weights = weights_for(device)
     time: float = sum(sum(map(operator.mul, weights, terms(work, device, threads))) for work in stages)
     return time + launch_price(stages, device)
 
@@ -87,6 +99,8 @@ def launch_price(stages: Sequence[Work], device: DeviceInfo) -> float:
     """Nanoseconds that a variant adds to an inference, or saves it, beyond its own time on the device."""
     if device.is_cpu:
         return 0
+    if device.orders_groups:
+        return -ONE_LAUNCH.launches / 2 * (stages[-1].tiles == 1)
     return _EXTRA_STAGE_NS * (len(stages) - 1) + _SINGLE_TILE_NS * (stages[-1].tiles == 1)
 
 

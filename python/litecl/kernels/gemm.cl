@@ -1,11 +1,15 @@
 {# The start and the end that all matrix kernels share. Between them, the thread at (`row`, `column`)
    of team `slice` adds to acc[i][j] its share of row ms[i], at the vector column + j * COLUMNS of the
    tile. A row of M or more is to be dropped. #}
-{% macro place() %}
+{% macro place_tile() %}
 const int place = umod(tile, TILES_M * TILES_N), plane = udiv(tile, TILES_M * TILES_N);
 const int m0 = TILE_M * (M_FIRST ? umod(place, TILES_M) : udiv(place, TILES_N));
 const int n0 = TILE_N * (M_FIRST ? udiv(place, TILES_M) : umod(place, TILES_N));
 const int group = umod(plane, GROUPS), split = udiv(plane, GROUPS);
+{% endmacro %}
+
+{% macro place() %}
+{{ place_tile() -}}
 int ms[ROWS];
 #pragma unroll
 for (int i = 0; i < ROWS; ++i) ms[i] = m0 + row + i * ROW_THREADS;

@@ -124,24 +124,14 @@ class GemmVariant(Variant):
 
     @property
     def write(self) -> Write:
-        return Write(self.job.tensor, (self.gemm.m, self.gemm.groups, self.gemm.n), self.width)
+        return write_of(self.job.tensor, self.gemm, self.width)
 
     @property
     def constants(self) -> dict[str, int]:
         """What gemm.cl needs."""
-        gemm = self.gemm
         return {
-            "THREADS": self.job.threads,
-            "GROUPS": gemm.groups,
-            "M": gemm.m,
-            "N": gemm.n,
-            "WHOLE_TILES": gemm.m % self.tile_m == 0,
-            "TILE_M": self.tile_m,
-            "TILE_N": self.tile_n,
-            "TILES_M": ceil_div(gemm.m, self.tile_m),
-            "TILES_N": ceil_div(gemm.n, self.tile_n),
-            # Neighbouring tiles share whichever side would not stay in a cache.
-            "M_FIRST": gemm.n > gemm.m,
+            **tile_constants(self.gemm, self.job.threads, self.tile_m, self.tile_n),
+            "WHOLE_TILES": self.gemm.m % self.tile_m == 0,
             "WIDTH": self.width,
             "ROWS": self.rows,
             "VECTORS": self.vectors,
@@ -149,6 +139,26 @@ class GemmVariant(Variant):
             "COLUMNS": self.columns,
             "SLICES": self.slices,
         }
+
+
+def write_of(result: Tensor, gemm: Gemm, width: int) -> Write:
+    return Write(result, (gemm.m, gemm.groups, gemm.n), width)
+
+
+def tile_constants(gemm: Gemm, threads: int, tile_m: int, tile_n: int) -> dict[str, int]:
+    """What `place_tile` in gemm.cl needs."""
+    return {
+        "THREADS": threads,
+        "GROUPS": gemm.groups,
+        "M": gemm.m,
+        "N": gemm.n,
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "TILES_M": ceil_div(gemm.m, tile_m),
+        "TILES_N": ceil_div(gemm.n, tile_n),
+        # Neighbouring tiles share whichever side would not stay in a cache.
+        "M_FIRST": gemm.n > gemm.m,
+    }
 
 
 def applies(job: Job) -> bool:

@@ -149,7 +149,7 @@ class Blocked(Direct):
         [stage] = super().stages()
         filters = self.job.tensor.operands[1]
         halves = self.job.filter_type(filters) == FLOAT16
-        half = self.half and halves and self.job.traits.multiplies_halves
+        half = self.half and halves and self.job.traits.multiplies_halves and self.job.reads_halves
         planes, down, across = self._blocks
         constants = {
             **stage.constants,
@@ -215,7 +215,7 @@ def _favourite(job: Job, gemm: Gemm) -> Blocked:
     group_x = min(habits.group_width, job.threads)
     shaped = group_x and width // x >= group_x and height // y >= job.threads // group_x
     floats = job.tensor.operands[1].dtype == FLOAT32
-    half = job.traits.multiplies_halves and floats
+    half = job.traits.multiplies_halves and job.reads_halves and floats
     variant = replace(
         variant, group_x=group_x if shaped else 0, dot=habits.dot_products and floats and not half, half=half
     )

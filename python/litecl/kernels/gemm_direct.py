@@ -64,6 +64,7 @@ class Direct(GemmVariant):
                 local=(sums + self.stores * self.slices / 2) * (self.slices > 1),
                 registers=32 + self.width * sums + 4 * self.rows + 8 * unrolled,
                 scratch=self.slice_scratch,
+                barriers=self.slices > 1,
             )
         ]
 

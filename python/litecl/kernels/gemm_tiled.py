@@ -10,6 +10,7 @@ from litecl.codegen.stage import Read, Stage
 from litecl.codegen.values import Vector
 from litecl.graph import views
 from litecl.kernels import gemm as products
+from litecl.kernels import gemm_tensor
 from litecl.kernels.cost import Work
 from litecl.kernels.gemm import Gemm, GemmVariant, mostly_empty
 from litecl.kernels.reduce import finishing_work, split_stages
@@ -69,6 +70,7 @@ class Tiled(GemmVariant):
             + 3 * sums * (self.slices > 1),
             registers=32 + 4 * (sums + self.rows + left + right),
             scratch=self.scratch,
+            barriers=steps + 1,
         )
         return [work, *finishing_work(self.job, self.splits)]
 
@@ -102,7 +104,7 @@ def applies(job: Job) -> bool:
 
 def candidates(job: Job) -> Iterator[Tiled]:
     gemm = Gemm.of(job.tensor)
-    if not job.tuning and job.tensor.size * gemm.k < _FEWEST_PRODUCTS:
+    if not job.tuning and (job.tensor.size * gemm.k < _FEWEST_PRODUCTS or gemm_tensor.applies(job)):
         return
     for rows, vectors in ((2, 1), (4, 1), (8, 1), (4, 2), (8, 2)):
         if rows * vectors * 8 > job.traits.habits.registers:

@@ -2,14 +2,21 @@
    order, and leaves the result in all of them. Needs room for a `type` for each thread. #}
 {% macro combine_lanes(value, type, combine, stride) %}
 {
-  __local {{ type }}* shared = (__local {{ type }}*)scratch;
-  shared[tid] = {{ value }};
-  for (int gap = LANES / 2; gap > 0; gap /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (lane < gap) shared[tid] = {{ combine.format("shared[tid]", "shared[tid + gap * %s]" % stride) }};
+  enum { FEW = LANES < 16 ? LANES : LANES == 16 ? 4 : LANES <= 64 ? 8 : 16 };
+  __local {{ type }}* shared = (__local {{ type }}*)scratch + tid;
+  *shared = {{ value }};
+  barrier(CLK_LOCAL_MEM_FENCE);
+{% if LANES >= 16 %}
+  if (lane < FEW) {
+    #pragma unroll
+    for (int other = FEW; other < LANES; other += FEW) {{ value }} = {{ combine.format(value, "shared[other * %s]" % stride) }};
+    *shared = {{ value }};
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  {{ value }} = shared[tid - lane * {{ stride }}];
+{% endif %}
+  {{ value }} = shared[-lane * {{ stride }}];
+  #pragma unroll
+  for (int other = 1; other < FEW; ++other) {{ value }} = {{ combine.format(value, "shared[(other - lane) * %s]" % stride) }};
 }
 {%- endmacro %}
 

@@ -51,7 +51,9 @@ class _Shape:
 
 
 @dataclass(frozen=True)
-class Cooperative(Variant):
+class Columns(Variant):
+    """How the threads of a kernel that uses columns.cl share the work."""
+
     shape: _Shape
     lanes: int
     splits: int
@@ -65,11 +67,15 @@ class Cooperative(Variant):
         return ceil_div(self.shape.outer * self.shape.vectors, self._columns)
 
     @property
-    def _run(self) -> int:
+    def run(self) -> int:
         return ceil_div(self.shape.extent, self.splits * self.lanes)
 
-    def work(self) -> list[Work]:
-        shape, run = self.shape, self._run
+    @property
+    def result(self) -> Vector:
+        return Vector(self.job.tensor.dtype, 1 if self.shape.along else self.shape.width)
+
+    def one_pass(self) -> Work:
+        shape, run = self.shape, self.run
         size = shape.width * 4
         if shape.along:
             lanes = min(self.lanes, WAVE)
@@ -77,33 +83,30 @@ class Cooperative(Variant):
         else:
             columns = min(self._columns, shape.vectors, WAVE)
             lines = lines_touched(WAVE / columns, columns * size, shape.vectors * size)
-        levels = math.log2(self.lanes)
-        work = Work(
+        return Work(
             tiles=self._tiles * self.splits,
             arithmetic=run * 4,
             loads=run,
             lines=run * lines,
             trips=ceil_div(run, _UNROLL // 2),
             traffic=run * self.lanes * min(self._columns, shape.outer * shape.vectors) * size,
-            local=levels,
+            local=math.log2(self.lanes),
+            barriers=(self.lanes > 1) + (self.lanes >= 16),
         )
-        return [work, *finishing_work(self.job, self.splits)]
 
-    def stages(self) -> list[Stage]:
-        shape, tensor = self.shape, self.job.tensor
-        assert isinstance(tensor.op, Reduce)
-        x = tensor.operands[0]
-        result = Vector(tensor.dtype, 1 if shape.along else shape.width)
-        stage = Stage(
-            Path(__file__).with_suffix(".cl"),
+    def read(self, x: Tensor) -> Read:
+        outer, extent = self.shape.outer, self.shape.extent
+        return Read(views.reshape(x, (outer, extent, x.size // outer // extent)), self.shape.width)
+
+    def stage(
+        self, template: Path, reads: dict[str, Read], write: Write, snippets: dict[str, object]
+    ) -> Stage:
+        shape = self.shape
+        return Stage(
+            template,
             tiles=self._tiles * self.splits,
-            reads={
-                "input": Read(
-                    views.reshape(x, (shape.outer, shape.extent, x.size // shape.outer // shape.extent)),
-                    shape.width,
-                )
-            },
-            write=Write(tensor, (shape.outer, x.shape[2]), result.width),
+            reads=reads,
+            write=write,
             constants={
                 "OUTER": shape.outer,
                 "EXTENT": shape.extent,
@@ -114,11 +117,28 @@ class Cooperative(Variant):
                 "COLUMNS": self._columns,
                 "TILES": self._tiles,
                 "SPLITS": self.splits,
-                "CHUNK": self._run * self.lanes,
+                "CHUNK": self.run * self.lanes,
             },
-            types={"acc_t": Vector(tensor.dtype, shape.width), "result_t": result},
-            snippets={**combining(tensor.op.combiner, tensor.dtype), "unroll": min(self._run, _UNROLL)},
-            scratch=self.job.threads * result.nbytes if self.lanes > 1 else 0,
+            types={"acc_t": Vector(self.job.tensor.dtype, shape.width), "result_t": self.result},
+            snippets={**snippets, "unroll": min(self.run, _UNROLL)},
+            scratch=self.job.threads * self.result.nbytes if self.lanes > 1 else 0,
+        )
+
+
+@dataclass(frozen=True)
+class Cooperative(Columns):
+    def work(self) -> list[Work]:
+        return [self.one_pass(), *finishing_work(self.job, self.splits)]
+
+    def stages(self) -> list[Stage]:
+        tensor = self.job.tensor
+        assert isinstance(tensor.op, Reduce)
+        x = tensor.operands[0]
+        stage = self.stage(
+            Path(__file__).with_suffix(".cl"),
+            {"input": self.read(x)},
+            Write(tensor, (self.shape.outer, x.shape[2]), self.result.width),
+            combining(tensor.op.combiner, tensor.dtype),
         )
         return split_stages(self.job, stage, self.splits, tensor.op.combiner)
 
@@ -127,14 +147,19 @@ def applies(job: Job) -> bool:
     return isinstance(job.tensor.op, Reduce)
 
 
-def candidates(job: Job) -> Iterator[Cooperative]:
+def layouts(job: Job) -> Iterator[tuple[_Shape, int, int]]:
+    """The fields of `Columns`."""
     shape = _Shape.of(job)
     most_lanes = min(job.threads, next_power_of_two(shape.extent))
     for lanes in powers_of_two(most_lanes):
         run = ceil_div(shape.extent, lanes)
-        for splits in powers_of_two(max(1, run // 4), step=4):
+        for splits in powers_of_two(max(1, run // 2)):
             if run <= splits * _LONGEST_RUN and (splits <= 256 or run > splits // 4 * _LONGEST_RUN):
-                yield Cooperative(job, shape, lanes, splits)
+                yield shape, lanes, splits
+
+
+def candidates(job: Job) -> Iterator[Cooperative]:
+    return (Cooperative(job, *layout) for layout in layouts(job))
 
 
 def _finisher(job: Job, parts: Tensor, combiner: Combiner) -> Cooperative:

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from litecl.kernels import (
+    attention,
     depthwise,
     gemm_blocked,
     gemm_direct,
+    gemm_tensor,
     gemm_tiled,
+    normalise,
     recurrent,
     reduce,
     sequence,
@@ -22,10 +25,13 @@ FAMILIES: tuple[Family, ...] = (
     gemm_tiled,
     gemm_direct,
     gemm_blocked,
+    gemm_tensor,
     winograd,
     depthwise,
     reduce,
+    normalise,
     softmax,
+    attention,
     sequence,
     recurrent,
 )

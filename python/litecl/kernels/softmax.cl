@@ -1,5 +1,5 @@
 {# LANES threads share each row, and pass over it three times: maximum, sum, results. #}
-{% from "lanes.cl" import combine_lanes, combine_vector %}
+{% from "lanes.cl" import combine_lanes, combine_vector with context %}
 const int lane = umod(tid, LANES), wanted = tile * (THREADS / LANES) + udiv(tid, LANES);
 const int row = min(wanted, ROWS - 1);
 

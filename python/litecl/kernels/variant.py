@@ -30,6 +30,7 @@ class Job:
     traits: Traits
     tuning: bool = False  # also wants variants that no rule would choose
     other_group_size: int | None = None  # than the device's usual one
+    reads_halves: bool = False  # a product's operands are weights, or values that halves would hold
 
     @property
     def threads(self) -> int:
@@ -107,7 +108,7 @@ class Variant(ABC):
 
     def for_job(self, job: Job) -> Variant:
         """The same way to do another job with the same key."""
-        return replace(self, job=replace(self.job, tensor=job.tensor, traits=job.traits))
+        return replace(self, job=replace(self.job, tensor=job.tensor, reads_halves=job.reads_halves))
 
     @property
     def cost(self) -> float:

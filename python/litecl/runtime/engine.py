@@ -79,6 +79,13 @@ class Engine:
         return self._build(graph, target, sharing, choices)
 
 
+def _can_emulate_tensor_cores(profile: DeviceInfo, real: DeviceInfo) -> bool:
+    """NVIDIA's compiler takes the real instructions, and the others a stand-in with barriers in branches."""
+    if real.local_memory < profile.local_memory:
+        return False
+    return real.tensor_cores if any(real.nvidia_capability) else sharing_of(real) is not Sharing.NOTHING
+
+
 def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:
     """The profile, with alignments and room for arguments that also suit the real device."""
     images = profile.images
@@ -88,6 +95,8 @@ def _runnable(profile: DeviceInfo, real: DeviceInfo) -> DeviceInfo:
             pitch_alignment=math.lcm(images.pitch_alignment or 1, real.images.pitch_alignment),
             base_alignment=math.lcm(images.base_alignment or 1, real.images.base_alignment),
         )
+    if profile.tensor_cores and not _can_emulate_tensor_cores(profile, real):
+        profile = replace(profile, tensor_cores=False, local_memory=min(profile.local_memory, 48 << 10))
     return replace(
         profile,
         argument_bytes=min(profile.argument_bytes, real.argument_bytes),

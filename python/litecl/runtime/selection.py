@@ -11,6 +11,7 @@ from litecl.device.info import DeviceInfo
 from litecl.errors import LiteclError, OptionError
 from litecl.runtime.device import Device
 from litecl.runtime.drivers import how_to_get_a_driver, list_devices
+from litecl.runtime.tensor_probe import with_tensor_cores
 
 _log = logging.getLogger("litecl")
 _PROBE = "__kernel void probe(__global float* x) { x[get_global_id(0)] += 1.0f; }"
@@ -53,7 +54,10 @@ def open_device(index: int, cache_dir: Path | None) -> Device:
     with _opening:
         if index not in _opened:
             device = Device(*list_devices()[index])
-            device.program(_PROBE, cache_dir)  # some drivers list a device and then compile nothing
+            if better := with_tensor_cores(device, cache_dir):
+                device.info = better
+            else:
+                device.program(_PROBE, cache_dir)  # some drivers list a device and then compile nothing
             _opened[index] = device
         return _opened[index]
 

@@ -1,0 +1,241 @@
+"""A matrix product on NVIDIA's tensor cores, fed by a pipeline of asynchronous copies."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from litecl.codegen.stage import Read, Stage
+from litecl.codegen.values import Vector
+from litecl.graph import views
+from litecl.graph.heavy import Conv
+from litecl.graph.tensor import FLOAT16, FLOAT32
+from litecl.kernels import warp
+from litecl.kernels.cost import Work
+from litecl.kernels.gemm import Gemm, mostly_empty, tile_constants, write_of
+from litecl.kernels.reduce import finishing_work, split_stages
+from litecl.kernels.variant import Job, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, TURN, WARPS, Mode
+
+_MOST_FRAGMENTS = 16  # of sums in a warp, for its registers
+_MOST_STAGES = 6
+_STAGE_WORDS = 8192  # so that three stages fit
+_MOST_FETCHES = 4
+_SHORTLIST = 10  # tile shapes that the cost model looks at
+
+
+@dataclass(frozen=True)
+class Pipelined(Variant):
+    """Depths are in words of four bytes."""
+
+    gemm: Gemm
+    rows: int  # fragments of a warp, each 16 by 8
+    columns: int
+    warps_m: int
+    warps_n: int
+    tile_k: int
+    splits: int = 1
+
+    @property
+    def tile_m(self) -> int:
+        return 16 * self.rows * self.warps_m
+
+    @property
+    def tile_n(self) -> int:
+        return 8 * self.columns * self.warps_n
+
+    @property
+    def slices(self) -> int:
+        return WARPS // (self.warps_m * self.warps_n)
+
+    @property
+    def tiles(self) -> int:
+        return _tiles(self.gemm, self.tile_m, self.tile_n) * self.splits
+
+    @property
+    def _pitch(self) -> int:
+        """Of a row of sums in local memory, so that four rows of eight lie in different banks."""
+        return self.tile_n | 8
+
+    @property
+    def _passes(self) -> int:
+        return ceil_div(self.tile_m, THREADS // (self.tile_n // 4))
+
+    def _pipeline(self, mode: Mode) -> tuple[int, int, int]:
+        """Steps, the turns of each, and stages in local memory."""
+        words = _words(self.gemm, mode)
+        steps = ceil_div(words, self.tile_k * self.splits)
+        room = (self.job.device.local_memory - EXCHANGE_BYTES - 64) // self._stage_bytes
+        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, _MOST_STAGES)
+
+    @property
+    def _stage_bytes(self) -> int:
+        return 4 * (self.tile_m + self.tile_n) * self.tile_k
+
+    def _scratch(self, stages: int) -> int:
+        return max(stages * self._stage_bytes, 4 * self.slices * self.tile_m * self._pitch)
+
+    @property
+    def fits(self) -> bool:
+        return self._scratch(2) + EXCHANGE_BYTES + 64 <= self.job.device.local_memory
+
+    def work(self) -> list[Work]:
+        gemm, mode = self.gemm, _expected_mode(self.job)
+        steps, turns, stages = self._pipeline(mode)
+        left, right = (ceil_div(rows * self.tile_k, 4 * THREADS) for rows in (self.tile_m, self.tile_n))
+        width = _chunk_width(mode)
+        pieces = width // math.gcd(width, gemm.channels)
+        matrices, sums = 2 * self.rows + self.columns, self.rows * self.columns
+        splitting = (16 * matrices + 4 * sums) * (mode is Mode.SPLIT)
+        indexing = left * pieces * (4 if gemm.k == gemm.channels else 12) + 4 * right
+        read = min(self.tile_m, gemm.m) + min(self.tile_n, gemm.n)
+        work = Work(
+            tiles=self.tiles,
+            arithmetic=steps * (turns * splitting + indexing),
+            loads=steps * (left * pieces + right),
+            lines=steps * 4 * (left * pieces + right),
+            trips=(steps if pieces > 1 else ceil_div(steps, stages)) + (self._passes - 1) // _MOST_FETCHES,
+            traffic=4 * read * _words(gemm, mode) / self.splits + 4 * self.tile_m * self.tile_n,
+            stores=self._passes,
+            local=steps * turns * matrices + sums + self._passes * self.slices,
+            registers=255,
+            scratch=self._scratch(stages),
+            products=steps * turns * sums * mode.products,
+            barriers=steps + stages,
+        )
+        return [work, *finishing_work(self.job, self.splits)]
+
+    def stages(self) -> list[Stage]:
+        job, gemm, result = self.job, self.gemm, self.job.tensor
+        mode = _expected_mode(job)
+        if mode is Mode.F16 and job.filter_type(result.operands[1]) == FLOAT32 and result.operands[1].known:
+            mode = Mode.TF32  # halves cannot hold these weights
+        steps, turns, stages = self._pipeline(mode)
+        width, element = _chunk_width(mode), FLOAT16 if mode is Mode.F16 else result.dtype
+        left = views.reshape(gemm.left(result), (gemm.groups, gemm.m, gemm.k))
+        filters = views.reshape(result.operands[1], (gemm.groups, gemm.n, gemm.k))
+        right = job.read_filters(
+            views.pad_to_multiple(filters, {2: width}) if filters.known else filters, width
+        )
+        if mode is Mode.TF32:
+            right = replace(right, storage=None)
+        passes, sums = self._passes, self.rows * self.columns
+        stage = Stage(
+            Path(__file__).with_suffix(".cl"),
+            tiles=self.tiles,
+            reads={"left": Read(left, width, copied_as=element), "right": replace(right, copied_as=element)},
+            write=replace(write_of(result, gemm, 4), fetches=True),
+            constants={
+                **tile_constants(gemm, THREADS, self.tile_m, self.tile_n),
+                "K": gemm.k,
+                "WIDTH": width,
+                "ROWS": self.rows,
+                "COLUMNS": self.columns,
+                "WARPS_M": self.warps_m,
+                "WARPS_N": self.warps_n,
+                "SLICES": self.slices,
+                "TILE_K": self.tile_k,
+                "STEPS": steps,
+                "WHOLE_STEPS": self.splits * steps * self.tile_k * width == 4 * gemm.k,
+                "TURNS": turns,
+                "STAGES": stages,
+                "AHEAD": stages - (steps > stages),
+                "OVERLAPPING": gemm.k > gemm.channels,
+                "PITCH": self._pitch,
+                "BATCH": ceil_div(passes, ceil_div(passes, _MOST_FETCHES)),
+                "SCRATCH": self._scratch(stages),
+            },
+            types={
+                "acc_t": Vector(result.dtype, 4),
+                "pair_t": Vector(result.dtype, 2),
+                "chunk_t": Vector(result.dtype, width),
+            },
+            snippets={
+                "mode": mode,
+                "unroll": turns * sums * mode.products <= 64,
+                "fetch_early": passes <= _MOST_FETCHES,
+            },
+            scratch=self._scratch(stages) + EXCHANGE_BYTES,
+        )
+        return split_stages(job, stage, self.splits)
+
+
+def _expected_mode(job: Job) -> Mode:
+    if job.tensor.dtype != FLOAT32:
+        return Mode.S8
+    return Mode.F16 if job.reads_halves else warp.float_mode(job)
+
+
+def _chunk_width(mode: Mode) -> int:
+    return 8 if mode is Mode.F16 else 4
+
+
+def _words(gemm: Gemm, mode: Mode) -> int:
+    return ceil_div(4 * gemm.k, _chunk_width(mode))
+
+
+def _tiles(gemm: Gemm, tile_m: int, tile_n: int) -> int:
+    return gemm.groups * ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n)
+
+
+def _layouts() -> dict[tuple[int, int], list[tuple[int, int, int, int]]]:
+    """For each shape of a tile, the ways to share it among warps, with the fewest teams first."""
+    found = defaultdict(list)
+    for slices in powers_of_two(WARPS):
+        for warps_m in powers_of_two(WARPS // slices):
+            warps_n = WARPS // (slices * warps_m)
+            for rows, columns in ((r, c) for r in (1, 2, 3, 4) for c in (1, 2, 3, 4, 6, 8)):
+                tile = (16 * rows * warps_m, 8 * columns * warps_n)
+                if rows * columns <= _MOST_FRAGMENTS and sum(tile) * max(32, TURN * slices) <= 12288:
+                    found[tile].append((rows, columns, warps_m, warps_n))
+    # Of those with as many teams, the one that loads the fewest fragments.
+    return {
+        tile: list({way[2] * way[3]: way for way in sorted(ways, key=lambda w: -2 * w[0] - w[1])}.values())
+        for tile, ways in found.items()
+    }
+
+
+_LAYOUTS = _layouts()
+
+
+def applies(job: Job) -> bool:
+    op = job.tensor.op
+    if not (isinstance(op, Conv) and warp.usable(job)):
+        return False
+    # Filters of one channel work on signals, whose sums cancel and need a float's last digit.
+    return op.packed or (job.tensor.dtype == FLOAT32 and job.tensor.operands[1].shape[-1] > 1)
+
+
+def candidates(job: Job) -> Iterator[Pipelined]:
+    gemm, units = Gemm.of(job.tensor), job.device.compute_units
+    words = _words(gemm, _expected_mode(job))
+
+    def bytes_through_a_unit(shape: tuple[int, int, int]) -> float:
+        tile_m, tile_n, splits = shape
+        rounds = ceil_div(_tiles(gemm, tile_m, tile_n) * splits, units)
+        return rounds * ((tile_m + tile_n) * words / splits + 2 * tile_m * tile_n + 4000) + 12000 * (
+            splits > 1
+        )
+
+    shapes = [
+        (tile_m, tile_n, splits)
+        for tile_m, tile_n in _LAYOUTS
+        if not mostly_empty(tile_m, max(gemm.m, 9)) and not mostly_empty(tile_n, max(gemm.n, 5))
+        for splits in (1, 2, 3, 4, 6, 8)
+        if splits == 1 or (words >= 128 * splits and _tiles(gemm, tile_m, tile_n) * splits <= units)
+    ]
+    for tile_m, tile_n, splits in sorted(shapes, key=bytes_through_a_unit)[
+        : _SHORTLIST * (1 + 2 * job.tuning)
+    ]:
+        for rows, columns, warps_m, warps_n in _LAYOUTS[tile_m, tile_n]:
+            least = TURN * WARPS // (warps_m * warps_n)
+            if mostly_empty(least, max(words // splits, TURN)):
+                continue
+            deepest = min(256, next_power_of_two(words // splits), _STAGE_WORDS // (tile_m + tile_n))
+            for tile_k in list(powers_of_two(max(deepest, least, 32), start=max(least, 32)))[-2:]:
+                variant = Pipelined(job, gemm, rows, columns, warps_m, warps_n, tile_k, splits)
+                if variant.fits:
+                    yield variant

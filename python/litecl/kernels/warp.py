@@ -1,0 +1,35 @@
+"""What the kernels for NVIDIA's tensor cores share."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from litecl.kernels.variant import Job
+
+THREADS = 256
+WARPS = THREADS // 32
+TURN = 16  # words along k that a warp multiplies at a time
+EXCHANGE_BYTES = THREADS * 24  # behind a body's scratch, where a driver that emulates a warp lets lanes meet
+
+
+class Mode(StrEnum):
+    """What is multiplied. Sums are always floats, or 32-bit integers."""
+
+    F16 = "f16"
+    TF32 = "tf32"  # a half's digits with a float's range
+    SPLIT = "split"  # floats, each as a coarse and a fine part
+    S8 = "s8"
+
+    @property
+    def products(self) -> int:
+        """Instructions for 16 rows by 8 columns in a turn."""
+        return 4 if self is Mode.SPLIT else 2
+
+
+def usable(job: Job) -> bool:
+    return job.device.tensor_cores and job.threads == THREADS
+
+
+def float_mode(job: Job) -> Mode:
+    """For operands that are floats in registers."""
+    return Mode.TF32 if job.traits.stores_halves else Mode.SPLIT

@@ -18,6 +18,7 @@ from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
+from litecl.graph.effort import effort
 from litecl.graph.fusion import Group, fuse
 from litecl.graph.precision import must_stay_wide
 from litecl.graph.tensor import FLOAT16, FLOAT32, UINT8, Graph, Input, Tensor, extract, placeholder, rebuild
@@ -209,6 +210,7 @@ def _job(group: Group, is_narrow: Mapping[Tensor, bool], device: DeviceInfo, tra
 
 
 def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Variant]) -> Iterator[_Task]:
+    stored = {group.target for group in jobs}
     for group, job in jobs.items():
         if group.anchor:
             variant = choose(job)
@@ -219,12 +221,13 @@ def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Vari
         for stage in stages:
             temporary = stage is not stages[-1]
             target = stage.write.tensor if temporary else group.target
+            least = None if temporary else effort(target, stored, job.traits.stores_halves)
             yield _Task(
                 stage,
                 threads,
                 target,
                 temporary,
-                Step(name, target.shape, label, stage.tiles),
+                Step(name, target.shape, label, stage.tiles, least),
                 cost / len(stages),
             )
 

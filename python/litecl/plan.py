@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 from litecl.device.features import Feature, features_of
 from litecl.device.info import DeviceInfo
 from litecl.device.quirks import Quirk
+from litecl.graph.effort import Effort
 from litecl.graph.tensor import DType, Tensor
 
 ARENA_UNIT = 64  # launches give offsets in units of this many bytes, so that 32 bits are enough
@@ -153,6 +154,7 @@ class Step:
     shape: tuple[int, ...]
     kernel: str
     tiles: int
+    effort: Effort | None = None  # of its whole layer, on that layer's last step only
 
 
 @dataclass(frozen=True)

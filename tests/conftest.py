@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 pytest.register_assert_rewrite("support")
+pytest_plugins = ["support.command_line"]
 
 
 def pytest_configure(config):

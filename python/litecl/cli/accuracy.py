@@ -47,7 +47,7 @@ class Oracle:
     def ask(model: Path, inputs: Sequence[Array]) -> Oracle:
         fast = models.runner(models.xnnpack(model))(inputs)
         interpreter = models.reference(model)
-        quantised = any(len(x["quantization_parameters"]["scales"]) for x in interpreter.get_tensor_details())
+        quantised = models.is_quantised(interpreter)
         twin = with_real_weights(model.read_bytes()) if quantised else None
         try:
             exact = models.runner(models.reference(twin) if twin else interpreter)(inputs)

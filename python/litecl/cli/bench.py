@@ -7,16 +7,20 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from litecl.cli import models
-from litecl.cli.output import Outcome, counted, table
+from litecl.cli import layers, models
+from litecl.cli.output import Outcome, counted, require_writable, table
+from litecl.cli.trace import write_trace
 from litecl.cli.trial import Given, Model, Trial, require_model
 from litecl.errors import LiteclError
 from litecl.graph.tensor import Array
+from litecl.runtime.ceilings import measure_ceilings
+from litecl.runtime.profile import timeline
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,27 @@ def bench(
     threads: Annotated[
         int | None, typer.Option(min=1, max=1024, help="For XNNPACK.", show_default="one for each core")
     ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time each layer against its floor.")
+    ] = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option(help="Write the profile as a JSON file that Perfetto opens.", metavar="FILE"),
+    ] = None,
 ) -> Outcome:
     """Time a model under litecl and under XNNPACK."""
     if not 0 < seconds < math.inf:
         raise LiteclError(f"--seconds cannot be {seconds}: use a number above 0")
     require_model(model)
+    if trace:
+        require_writable(trace, model)
     threads = threads or len(os.sched_getaffinity(0))
     inputs = models.sample_inputs(models.xnnpack(model))
 
     start = time.perf_counter()
     trial = Trial(model, given)
     ours = measure(trial.interpreter, inputs, start, seconds)
+    profiled = _profile(trial, trace) if profile or trace else Outcome({}, [])
     start = time.perf_counter()  # XNNPACK goes last, because its threads spin when they are idle
     theirs = measure(models.xnnpack(model, threads), inputs, start, seconds)
     speedup = theirs.median_ms / ours.median_ms
@@ -66,12 +80,31 @@ def bench(
         for name, timing in timings.items()
     ]
     return Outcome(
-        {**trial.facts(), "litecl": ours, "xnnpack": theirs, "threads": threads, "speedup": speedup},
+        {
+            **trial.facts(),
+            "litecl": ours,
+            "xnnpack": theirs,
+            "threads": threads,
+            "speedup": speedup,
+            **profiled.facts,
+        },
         [
             *trial.text(),
+            *profiled.text,
             table(("", "First result", "Median", "10%", "90%", "Runs"), rows),
             f"litecl is {speedup:.2f} times as fast as XNNPACK."
             if trial.delegated_nodes
             else "Both rows time the CPU. `litecl explain` says why.",
         ],
     )
+
+
+def _profile(trial: Trial, trace: Path | None) -> Outcome:
+    timelines = [timeline(trial.engine, part.graph, part.executable) for part in trial.prepared]
+    ceilings = measure_ceilings(trial.engine.device)
+    profiles = [layers.profile(found, ceilings, trial.options.precision) for found in timelines]
+    text = layers.text(profiles, ceilings)
+    if trace:
+        write_trace(timelines, trace)
+        text.append(f"Wrote {trace}")
+    return Outcome({"profile": {"ceilings": ceilings, "partitions": profiles}}, text)

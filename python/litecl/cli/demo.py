@@ -16,9 +16,8 @@ from litecl.cli.accuracy import Oracle
 from litecl.cli.assets import Asset
 from litecl.cli.bench import measure
 from litecl.cli.check import DISAGREEMENT, compare
-from litecl.cli.output import Outcome
+from litecl.cli.output import Outcome, require_writable
 from litecl.cli.trial import Given, Trial, require_model
-from litecl.errors import LiteclError
 from litecl.graph.tensor import Array
 from litecl.options import parse_options
 
@@ -46,10 +45,7 @@ def demo(
     """Cut the person out of a photo with MediaPipe's selfie segmenter."""
     cache_dir = parse_options(given).cache_dir
     photos.format_of(output)
-    if not output.parent.is_dir():
-        raise LiteclError(f"cannot write {output}: there is no folder {output.parent}")
-    if photo and output.exists() and output.samefile(photo):
-        raise LiteclError(f"the result would replace {photo}; name another file with --output")
+    require_writable(output, photo)
 
     with tempfile.TemporaryDirectory() as scratch:
         photo = photo or PORTRAIT.fetch(cache_dir, Path(scratch))

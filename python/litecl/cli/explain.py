@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from litecl.cli import models
-from litecl.cli.output import Outcome, cause, counted, say, table
+from litecl.cli.output import Outcome, cause, counted, say, shape_text, table
 from litecl.cli.trial import Given, Model, Trial, require_model
 from litecl.host.claim import Refusal
 from litecl.plan import Plan
@@ -18,7 +18,7 @@ def explain(given: Given, model: Model) -> Outcome:
     """Show what is delegated, what is declined and why, and the launches that run."""
     require_model(model)
     trial = Trial(model, given)
-    partitions = [part for report in trial.reports for _, part in sorted(report.partitions.items())]
+    partitions = trial.partitions
     try:
         run = models.runner(trial.interpreter)
         if not all(part.prepared for part in partitions):  # behind a dynamic tensor, hosts prepare in invoke
@@ -69,7 +69,7 @@ def _declined(refusals: Sequence[Refusal]) -> Table:
 
 def _launches(plan: Plan) -> Table:
     rows = [
-        ("" if position else number, step.kernel, "x".join(map(str, step.shape)) or "scalar", step.tensor)
+        ("" if position else number, step.kernel, shape_text(step.shape), step.tensor)
         for number, launch in enumerate(plan.launches, 1)
         for position, step in enumerate(launch.steps)
     ]

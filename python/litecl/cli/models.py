@@ -43,6 +43,10 @@ def runner(interpreter: Any) -> Callable[[Sequence[Array]], list[Array]]:
     return run
 
 
+def is_quantised(interpreter: Any) -> bool:
+    return any(len(x["quantization_parameters"]["scales"]) for x in interpreter.get_tensor_details())
+
+
 def is_image(shape: Sequence[int]) -> bool:
     return len(shape) == 4 and shape[3] == 3
 

@@ -14,7 +14,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from litecl.errors import LiteclError
+
 _UNLIMITED_WIDTH = 10_000
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,17 @@ def cause(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].removeprefix("litecl: ") or type(error).__name__
 
 
+def require_writable(path: Path, *sources: Path | None) -> None:
+    """Refuses a file that a command could not or should not write, before any slow work."""
+    if not path.parent.is_dir():
+        raise LiteclError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise LiteclError(f"cannot write {path}: it is a folder")
+    for source in sources:
+        if source and path.exists() and path.samefile(source):
+            raise LiteclError(f"the result would replace {source}; name another file")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     result = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD)
     for row in rows:
@@ -59,6 +73,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def shortened(name: str) -> str:
+    """Converters join the names of all that they fuse, to hundreds of letters."""
+    half = _LONGEST_NAME // 2 - 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
 
 def _plain(value: object) -> Text:

@@ -14,6 +14,7 @@ from litecl.cli import models
 from litecl.cli.output import cause, counted
 from litecl.errors import LiteclError
 from litecl.host.delegate import LoadedDelegate
+from litecl.host.partition import Partition, Prepared
 
 Given = Mapping[str, str]  # the delegate options that were given as flags
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.", show_default=False)]
@@ -26,12 +27,22 @@ class Trial:
         delegate = LoadedDelegate(given)
         self.interpreter = models.delegated(model, delegate, rest_on_reference=rest_on_reference)
         inside = delegate._delegate
+        self.engine = inside.engine
         self.options = inside.engine.options
         self.device = inside.engine.device.info
         self.reports = list(inside.reports)
         self.declined = [refusal for report in self.reports for refusal in report.declined]
         self.nodes = sum(report.nodes for report in self.reports)
         self.delegated_nodes = self.nodes - len(self.declined)
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [part for report in self.reports for _, part in sorted(report.partitions.items())]
+
+    @property
+    def prepared(self) -> list[Prepared]:
+        """Of the partitions that the host has reached."""
+        return [part.prepared for part in self.partitions if part.prepared]
 
     def facts(self) -> dict[str, object]:
         return {"device": self.device.name, "nodes": self.nodes, "delegated_nodes": self.delegated_nodes}

@@ -1,146 +1,214 @@
-"""Runs litecl, XNNPACK and LiteRT GPU on a folder of models, checks them, and writes a table and JSON."""
+"""Runs litecl and its peers on a folder of models, checks them, and writes tables and JSON.
+
+All that is slow and not timed comes first, in parallel. After that one process runs at a time.
+"""
 
 import argparse
-import json
 import math
+import multiprocessing
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import numpy as np
-
-from litecl.cli import models
+import results
 from litecl.cli.accuracy import Oracle
+from oracles import Case, oracle_for
+from worker import Worker
 
-PEERS = {"xnnpack": "XNNPACK", "litert-gpu": "LiteRT GPU"}
-
-
-def expected(model, photo):
-    inputs = models.sample_inputs(models.xnnpack(model), photo)
-    return inputs, Oracle.ask(model, inputs)
-
-
-def measure(engine, model, folder, oracle, arguments, **options):
-    """One engine's result from a process of its own, with drivers' caches kept in `folder`."""
-    command = [
-        sys.executable,
-        Path(__file__).with_name("engines.py"),
-        engine,
-        model,
-        folder,
-        str(arguments.seconds),
-    ]
-    caches = {name: str(folder / name) for name in ("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "LITECL_CACHE_DIR")}
-    done = subprocess.run(
-        command + [f"{key}={value}" for key, value in options.items()],
-        env={**os.environ, **caches},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        causes = [line for line in done.stderr.splitlines() if "Error" in line]
-        return {"failure": causes[-1] if causes else f"exit status {done.returncode}"}
-    result = json.loads((folder / "result.json").read_text())
-    errors = oracle.errors(list(np.load(folder / "outputs.npz").values()))
-    right = all(
-        error <= bound for error, bound in zip(errors, oracle.bounds(arguments.precision), strict=True)
-    )
-    return {**result, "error": min(max(errors), sys.float_info.max), "within_bound": right}
+ARCHITECTURES = ("mobilenet_v2", "resnet50", "vit_b_16", "minilm_l6")
+PRECISIONS = ("fp32", "mixed", "fp16")
+_PEERS = ("xnnpack", "litert-gpu")
+_CORES = len(os.sched_getaffinity(0))
+_START = time.perf_counter()
 
 
-def compare(model, inputs, oracle, arguments):
-    with tempfile.TemporaryDirectory() as name:
-        run = partial(measure, model=model, folder=Path(name), oracle=oracle, arguments=arguments)
-        np.savez(Path(name) / "inputs.npz", *inputs)
-        options = {
-            "precision": arguments.precision,
-            **dict(option.split("=", 1) for option in arguments.option),
+def say(message: str) -> None:
+    print(f"[{time.perf_counter() - _START:4.0f} s] {message}", file=sys.stderr, flush=True)
+
+
+class Comparison:
+    def __init__(self, arguments: argparse.Namespace, stack: ExitStack) -> None:
+        self._arguments, self._stack = arguments, stack
+        self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._precisions: list[str] = arguments.precision
+        self._cached = ["litecl", *(peer for peer in arguments.peers if peer == "litert-gpu")]
+        self._torch: dict[tuple[Path, str], Worker] = {}
+        self._oracles: dict[Path, Oracle] = {}
+        self._cold: dict[tuple[Path, str, str], float | None] = {}
+
+    def _start(self, engine: str, case: Case, precision: str, seconds: float, **options: object) -> Worker:
+        options = {"precision": precision, **options}
+        if engine == "litecl":
+            options |= dict(self._arguments.option)
+        home = self._scratch / case.model.stem / f"{engine}-{precision}"
+        worker = Worker(engine, case, home, seconds, self._arguments.timeout, options)
+        return self._stack.enter_context(closing(worker))
+
+    def _is_timed_cold(self, engine: str, precision: str) -> bool:
+        cold, first = self._arguments.cold, precision == self._precisions[0]
+        return engine == "litecl" and (cold == "all" or (cold != "none" and first))
+
+    def _fill_caches(self, engine: str, case: Case, precision: str) -> float | None:
+        worker = self._start(engine, case, precision, 0)
+        worker.wait_until_ready()
+        return worker.finish().get("first_result_s")
+
+    def prepare(self, cases: list[Case]) -> None:
+        arguments = self._arguments
+        largest_first = sorted(cases, key=lambda case: -case.model.stat().st_size)
+        for case in largest_first:
+            for precision in self._precisions if case.model.stem in arguments.torch else ():
+                self._torch[case.model, precision] = self._start(
+                    "torch",
+                    case,
+                    precision,
+                    arguments.seconds,
+                    architecture=arguments.torch[case.model.stem],
+                    device=arguments.torch_device,
+                    shared=self._scratch,
+                )
+        with (
+            ProcessPoolExecutor(min(_CORES, len(cases)), multiprocessing.get_context("spawn")) as processes,
+            ThreadPoolExecutor(max(_CORES // 2, 1)) as threads,
+            ThreadPoolExecutor(len(self._torch) or 1) as watchers,
+        ):
+            compiling = [watchers.submit(worker.wait_until_ready) for worker in self._torch.values()]
+            asked = {x.model: processes.submit(oracle_for, x, arguments.oracles) for x in largest_first}
+            filling = [
+                threads.submit(self._fill_caches, engine, case, precision)
+                for engine in self._cached
+                for case in largest_first
+                for precision in self._precisions
+                if not self._is_timed_cold(engine, precision)
+            ]
+            for futures, done in (
+                (filling, "caches filled"),
+                (asked.values(), "oracles known"),
+                (compiling, "torch.compile done"),
+            ):
+                if [future.result() for future in futures]:
+                    say(done)
+            self._oracles = {model: future.result() for model, future in asked.items()}
+        if arguments.cold == "parallel":
+            first = self._precisions[0]
+            with ThreadPoolExecutor(_CORES) as threads:
+                waits = threads.map(lambda case: self._fill_caches("litecl", case, first), cases)
+                self._cold = {(x.model, "litecl", first): t for x, t in zip(cases, waits, strict=True)}
+            say("cold starts timed")
+
+    def _checked(self, worker: Worker, case: Case, precision: str) -> dict:
+        result, oracle = worker.finish(), self._oracles[case.model]
+        if "failure" in result:
+            return result
+        errors = oracle.errors(worker.outputs())
+        right = all(error <= bound for error, bound in zip(errors, oracle.bounds(precision), strict=True))
+        return {**result, "error": min(max(errors), sys.float_info.max), "within_bound": right}
+
+    def measure(self, case: Case) -> dict[str, dict[str, dict]]:
+        """By precision and by engine."""
+        seconds, first = self._arguments.seconds, self._precisions[0]
+        pairs = [(engine, precision) for precision in self._precisions for engine in self._cached]
+        cold = {
+            (engine, precision): self._start(engine, case, precision, 0)
+            for engine, precision in pairs
+            if self._is_timed_cold(engine, precision) and (case.model, engine, precision) not in self._cold
         }
-        cold = run("litecl", **options)
-        results = {"litecl": {**run("litecl", **options), "cold_first_result_s": cold.get("first_result_s")}}
-        if "xnnpack" in arguments.peers:
-            counts = sorted({min(4, os.cpu_count()), os.cpu_count()})
-            tries = [{**run("xnnpack", threads=threads), "threads": threads} for threads in counts]
-            results["xnnpack"] = min(tries, key=lambda result: result.get("median_ms", math.inf))
-        if "litert-gpu" in arguments.peers:
-            results["litert-gpu"] = run("litert-gpu", precision=arguments.precision)
-    return results
+        warm = {
+            (engine, precision): self._start(engine, case, precision, seconds) for engine, precision in pairs
+        }
+        counts = sorted({min(4, _CORES), _CORES}) if "xnnpack" in self._arguments.peers else []
+        on_cpu = {count: self._start("xnnpack", case, first, seconds, threads=count) for count in counts}
+        for worker in (*cold.values(), *warm.values(), *on_cpu.values()):
+            worker.wait_until_ready()
+
+        for key, worker in cold.items():
+            self._cold[case.model, *key] = worker.finish().get("first_result_s")
+        found: dict[str, dict[str, dict]] = {precision: {} for precision in self._precisions}
+        for (engine, precision), worker in warm.items():
+            found[precision][engine] = self._checked(worker, case, precision)
+        tries = [{**self._checked(worker, case, first), "threads": n} for n, worker in on_cpu.items()]
+        for precision, engines in found.items():
+            engines["litecl"]["cold_first_result_s"] = self._cold.get((case.model, "litecl", precision))
+            if tries:
+                engines["xnnpack"] = min(tries, key=lambda result: result.get("median_ms", math.inf))
+            if worker := self._torch.get((case.model, precision)):
+                engines["torch"] = worker.finish()
+        return found
 
 
-def speed_up(results, peer):
-    ours, theirs = results["litecl"].get("median_ms"), results[peer].get("median_ms")
-    return theirs / ours if ours and theirs else None
+def _pair(text: str) -> tuple[str, str]:
+    name, value = text.split("=", 1)
+    return name, value
 
 
-def time_cell(result):
-    if "failure" in result:
-        return "failed"
-    return f"{result['median_ms']:.2f}" + ("" if result["whole"] else " (partly CPU)")
-
-
-def table(report, peers):
-    def number(value, form):
-        return "" if value is None else format(value, form)
-
-    names = [PEERS[peer] for peer in peers]
-    rows = [["Model", "litecl ms", *(f"{name} ms" for name in names), *(f"× {name}" for name in names)]]  # noqa: RUF001
-    rows[0] += ["litecl error", "First result, cold s", "warm s"]
-    rows.append(["---"] * len(rows[0]))
-    for name, results in report["models"].items():
-        ours = results["litecl"]
-        error = number(ours.get("error"), ".0e") + ("" if ours.get("within_bound", True) else " OUT OF BOUND")
-        waits = [number(ours.get(key), ".2f") for key in ("cold_first_result_s", "first_result_s")]
-        ratios = [number(speed_up(results, peer), ".2f") for peer in peers]
-        rows.append(
-            [name, *(time_cell(results[engine]) for engine in ("litecl", *peers)), *ratios, error, *waits]
-        )
-    means = [number(report["geometric_mean_speed_up"].get(peer), ".2f") for peer in peers]
-    rows.append(["Geometric mean", *[""] * (1 + len(peers)), *means, "", "", ""])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def main():
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds the .tflite files")
-    parser.add_argument("--photo", type=Path, help="for inputs shaped like images; others get noise")
-    parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE", help="for litecl")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--seconds", type=float, default=1.0, help="of timed calls for each engine and model")
-    parser.add_argument(
-        "--output", type=Path, default=Path("results"), help="writes OUTPUT.md and OUTPUT.json"
+    add = parser.add_argument
+    add("folder", type=Path, help="holds the .tflite files")
+    add("--photo", type=Path, help="for inputs shaped like images; others get noise")
+    add("--precision", default="fp32", help="one, or several with commas between them")
+    add("--option", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="for litecl")
+    add("--peers", nargs="*", choices=_PEERS, default=list(_PEERS))
+    add(
+        "--torch",
+        type=_pair,
+        nargs="+",
+        default=[],
+        metavar="FILE=ARCHITECTURE",
+        help=f"also run torch.compile on these architectures, each beside a file: {', '.join(ARCHITECTURES)}",
     )
+    add("--torch-device", choices=("cuda", "cpu"), default="cuda")
+    add(
+        "--cold",
+        choices=("all", "first", "parallel", "none"),
+        default="all",
+        help="time litecl's first result with empty caches: in all precisions; in the first; in the first "
+        "with a model on each core at once, which is quick and gives an upper bound; or not at all",
+    )
+    add("--oracles", type=Path, metavar="FOLDER", help="keeps the right outputs between runs")
+    add("--seconds", type=float, default=1.0, help="of timed calls for each engine and model")
+    add("--timeout", type=float, default=900, help="seconds after which a process counts as failed")
+    add("--output", type=Path, default=Path("results"), help="writes OUTPUT.md and OUTPUT.json")
     arguments = parser.parse_args()
-    files = sorted(arguments.folder.glob("*.tflite"))
-    if not files:
+
+    arguments.files = sorted(arguments.folder.glob("*.tflite"))
+    arguments.precision = list(dict.fromkeys(arguments.precision.lower().split(",")))
+    arguments.torch = {Path(name).name.removesuffix(".tflite"): kind for name, kind in arguments.torch}
+    if not arguments.files:
         parser.error(f"{arguments.folder} holds no .tflite file")
+    if not set(arguments.precision) <= set(PRECISIONS):
+        parser.error(f"the precisions are {', '.join(PRECISIONS)}")
+    if not set(arguments.torch.values()) <= set(ARCHITECTURES):
+        parser.error(f"the architectures are {', '.join(ARCHITECTURES)}")
+    if missing := arguments.torch.keys() - {file.stem for file in arguments.files}:
+        parser.error(f"{arguments.folder} holds no {min(missing)}.tflite")
+    if not arguments.seconds > 0:
+        parser.error("--seconds must be above 0")
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    return arguments
 
-    with ProcessPoolExecutor() as pool:  # the reference kernels are slow, and must be done before any timing
-        cases = list(pool.map(partial(expected, photo=arguments.photo), files))
-    results = {}
-    for model, (inputs, oracle) in zip(files, cases, strict=True):
-        results[model.stem] = compare(model, inputs, oracle, arguments)
-        cells = (
-            f"{engine} {result.get('failure') or time_cell(result)}"
-            for engine, result in results[model.stem].items()
-        )
-        print(f"{model.stem}: {', '.join(cells)}", file=sys.stderr)
 
-    ratios = {peer: [speed_up(result, peer) for result in results.values()] for peer in arguments.peers}
-    means = {peer: statistics.geometric_mean(values) for peer, values in ratios.items() if all(values)}
-    report = {"precision": arguments.precision, "models": results, "geometric_mean_speed_up": means}
-    devices = {result["litecl"].get("device") for result in results.values()} - {None}
-    text = f"{', '.join(devices)}, {os.cpu_count()} CPU cores, {arguments.precision}\n\n"
-    text += table(report, arguments.peers)
-    Path(f"{arguments.output}.json").write_text(json.dumps(report, indent=1))
-    Path(f"{arguments.output}.md").write_text(text)
+def main() -> bool:
+    arguments = parse()
+    cases = [Case.of(file, arguments.photo) for file in arguments.files]
+    quantised = [case.model.stem for case in cases if case.quantised]
+    found: dict[str, results.Models] = {precision: {} for precision in arguments.precision}
+    with ExitStack() as stack:
+        comparison = Comparison(arguments, stack)
+        comparison.prepare(cases)
+        for case in cases:
+            for precision, engines in comparison.measure(case).items():
+                found[precision][case.model.stem] = engines
+                cells = [f"{name} {x.get('failure') or results.time_cell(x)}" for name, x in engines.items()]
+                cells += engines["litecl"].get("warnings", [])
+                say(f"{case.model.stem} {precision}: {', '.join(cells)}")
+            text = results.write(found, quantised, arguments.cold, arguments.output)
     print(text)
-    return not all(result["litecl"].get("within_bound") for result in results.values())
+    return not all(x["litecl"].get("within_bound") for models in found.values() for x in models.values())
 
 
 if __name__ == "__main__":

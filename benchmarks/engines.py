@@ -1,7 +1,8 @@
 """Times one engine on one model. compare.py starts this once for each pair, so that none disturbs another.
 
 usage: engines.py ENGINE MODEL FOLDER SECONDS [OPTION=VALUE ...]
-Reads FOLDER/inputs.npz, and writes FOLDER/outputs.npz and FOLDER/result.json.
+Reads FOLDER/inputs.npz, and writes FOLDER/outputs.npz and FOLDER/result.json. With 0 seconds it stops after
+the first result. With cue=1 it prints READY and waits for a line before it times anything.
 """
 
 import json
@@ -14,6 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from litecl.cli import models
+
+READY = "ready to be timed"
 
 
 def open_litecl(model, options):
@@ -61,23 +64,32 @@ def open_litert_gpu(model, options):
 ENGINES = {"litecl": open_litecl, "xnnpack": open_xnnpack, "litert-gpu": open_litert_gpu}
 
 
-def main(engine, model, folder, seconds, *options):
-    folder = Path(folder)
-    inputs = list(np.load(folder / "inputs.npz").values())
-    start = time.perf_counter()
-    run, facts = ENGINES[engine](Path(model), dict(option.split("=", 1) for option in options))
-    run(inputs)
-    first_result = time.perf_counter() - start
-    times = models.time_calls(lambda: run(inputs), float(seconds))
-    np.savez(folder / "outputs.npz", *run(inputs))
-    result = {
-        **facts,
-        "median_ms": statistics.median(times),
-        "p90_ms": float(np.percentile(times, 90)),
-        "runs": len(times),
-        "first_result_s": first_result,
-        "peak_host_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    }
+def main(engine, model, folder, seconds, *settings):
+    folder, options = Path(folder), dict(setting.split("=", 1) for setting in settings)
+    inputs, on_cue = list(np.load(folder / "inputs.npz").values()), options.pop("cue", None)
+    if engine == "torch":  # it compiles for a minute, which is no first result to compare with
+        from torch_peer import open_torch
+
+        shared = Path(options.pop("shared"))
+        run, result = open_torch(sample=inputs[0], shared=shared, **options)
+    if on_cue:
+        print(f"\n{READY}", flush=True)
+        if not sys.stdin.readline():  # compare.py is gone
+            return
+    if engine != "torch":
+        start = time.perf_counter()
+        run, result = ENGINES[engine](Path(model), options)
+        run(inputs)
+        result["first_result_s"] = time.perf_counter() - start
+    if float(seconds):
+        times = models.time_calls(lambda: run(inputs), float(seconds))
+        np.savez(folder / "outputs.npz", *run(inputs))
+        result |= {
+            "median_ms": statistics.median(times),
+            "p90_ms": float(np.percentile(times, 90)),
+            "runs": len(times),
+            "peak_host_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        }
     (folder / "result.json").write_text(json.dumps(result))
 
 

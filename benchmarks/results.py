@@ -1,0 +1,76 @@
+"""What compare.py found, as JSON and as tables."""
+
+import json
+import os
+import statistics
+from pathlib import Path
+
+PEERS = {"xnnpack": "XNNPACK", "litert-gpu": "LiteRT GPU", "torch": "torch.compile"}
+Models = dict[str, dict[str, dict]]  # by model and by engine
+
+
+def speed_up(results: dict[str, dict], peer: str) -> float | None:
+    ours, theirs = results["litecl"].get("median_ms"), results.get(peer, {}).get("median_ms")
+    return theirs / ours if ours and theirs else None
+
+
+def _means(models: Models) -> dict[str, float]:
+    """For each peer, over the models that it was given. There is none if any of those failed."""
+    ratios = {peer: [speed_up(x, peer) for x in models.values() if peer in x] for peer in PEERS}
+    return {peer: statistics.geometric_mean(x) for peer, x in ratios.items() if x and all(x)}
+
+
+def time_cell(result: dict | None) -> str:
+    if not result:
+        return ""
+    if "failure" in result:
+        return "failed"
+    return f"{result['median_ms']:.3f}" + ("" if result["whole"] else " (partly CPU)")
+
+
+def _table(part: dict) -> str:
+    def number(value: float | None, form: str = ".2f") -> str:
+        return "" if value is None else format(value, form)
+
+    peers = [peer for peer in PEERS if any(peer in results for results in part["models"].values())]
+    names = [PEERS[peer] for peer in peers]
+    rows = [["Model", "litecl ms", *(f"{name} ms" for name in names), *(f"× {name}" for name in names)]]  # noqa: RUF001
+    rows[0] += ["litecl error", "First result, cold s", "warm s"]
+    rows[0] += ["LiteRT GPU warm s"] * ("litert-gpu" in peers)
+    rows.append(["---"] * len(rows[0]))
+    for name, results in part["models"].items():
+        ours = results["litecl"]
+        error = number(ours.get("error"), ".0e") + ("" if ours.get("within_bound", True) else " OUT OF BOUND")
+        waits = [ours.get("cold_first_result_s"), ours.get("first_result_s")]
+        waits += [results["litert-gpu"].get("first_result_s")] if "litert-gpu" in peers else []
+        times = [time_cell(results.get(engine)) for engine in ("litecl", *peers)]
+        ratios = [number(speed_up(results, peer)) for peer in peers]
+        rows.append([name, *times, *ratios, error, *map(number, waits)])
+    for label, key in (("Geometric mean", ""), ("Geometric mean, float models", "float_")):
+        means = [number(part[f"{key}geometric_mean_speed_up"].get(peer)) for peer in peers]
+        row = [label, *[""] * (1 + len(peers)), *means]
+        rows.append(row + [""] * (len(rows[0]) - len(row)))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def write(by_precision: dict[str, Models], quantised: list[str], cold: str, output: Path) -> str:
+    """Returns the tables. The first precision's results are also at the top of the JSON."""
+    parts = {
+        precision: {
+            "models": models,
+            "geometric_mean_speed_up": _means(models),
+            "float_geometric_mean_speed_up": _means({k: v for k, v in models.items() if k not in quantised}),
+        }
+        for precision, models in by_precision.items()
+    }
+    first = next(iter(parts))
+    devices = {results["litecl"].get("device") for results in by_precision[first].values()} - {None}
+    hardware = ", ".join([*sorted(devices), f"{os.cpu_count()} CPU cores"])
+    report = {"precision": first, **parts[first], "precisions": parts}
+    report |= {"quantised": quantised, "cold": cold, "hardware": hardware}
+    text = "\n".join(f"{hardware}, {precision}\n\n{_table(part)}" for precision, part in parts.items())
+    for suffix, content in (("json", json.dumps(report, indent=1)), ("md", text)):
+        partial = Path(f"{output}.partial")
+        partial.write_text(content, "utf-8")
+        partial.replace(f"{output}.{suffix}")
+    return text

@@ -181,6 +181,7 @@ def _compile(
         features=features,
         quirks=traits.quirks,
         counters=control if merged else None,
+        slots=tuple(slot._replace(tensor=tasks[x].step.tensor) for x, slot in layout.slots.items()),
     )
     if need := plan.unmet_need(device):
         raise LiteclError(f"the model needs {need}, more than {device.name} allows; use smaller inputs")

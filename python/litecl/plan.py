@@ -54,6 +54,15 @@ class Lifetime:
         return range(self.first, self.last + 1)
 
 
+class Slot(NamedTuple):
+    """Where an intermediate lies, for people to read."""
+
+    lifetime: Lifetime
+    buffer: int | None = None  # none for an image with memory of its own
+    offset: int = 0
+    tensor: str = ""
+
+
 @dataclass(frozen=True)
 class ImageShape:
     type: Literal["buffer", "2d", "3d", "array"]
@@ -181,6 +190,7 @@ class Plan:
     features: frozenset[Feature]
     quirks: frozenset[Quirk]  # of the device that it was made for
     counters: Counters | None = None
+    slots: tuple[Slot, ...] = ()
 
     @property
     def arguments(self) -> list[Argument]:

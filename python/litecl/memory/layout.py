@@ -12,7 +12,7 @@ from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import DType, Tensor
 from litecl.memory import objects, planner
 from litecl.memory.lifetimes import align
-from litecl.plan import ARENA_UNIT, EDGE, Backing, Image, ImageShape, Lifetime, Region, Span
+from litecl.plan import ARENA_UNIT, EDGE, Backing, Image, ImageShape, Lifetime, Region, Slot, Span
 
 Form = DType | ImageShape  # the type of a dense tensor's elements, or its image
 
@@ -25,6 +25,7 @@ class Layout:
     lifetimes: tuple[Lifetime, ...]
     arena_bytes: int
     features: frozenset[Feature]
+    slots: dict[Tensor, Slot]
 
     def place(self, tensor: Tensor) -> Image | tuple[Region, int]:
         return self.images.get(tensor) or self.dense[tensor]
@@ -86,7 +87,9 @@ def lay_out(
 
     # A kernel must not use a buffer together with a sub-buffer of it, so either all get one or none does.
     divided = bool(pitches) and any(offset for _, offset in assignment.places)
+    slots = {tensor: Slot(life) for tensor, life in lives.items()}
     for tensor, (number, offset) in zip(pooled, assignment.places, strict=True):
+        slots[tensor] = Slot(lives[tensor], EDGE + 1 + number, offset)
         region = Region(EDGE + 1 + number, Span(offset, lives[tensor].size) if divided else None)
         if tensor in pitches:
             images[tensor] = Image(shapes[tensor], backing=Backing(region, pitches[tensor]))
@@ -100,6 +103,7 @@ def lay_out(
         tuple(lives.values()),
         assignment.total + own_bytes,
         frozenset(feature for feature, needed in needs.items() if needed),
+        slots,
     )
 
 

@@ -107,6 +107,10 @@ class Partition:
             self._engine.release(self.prepared.graph.key, self.prepared.executable)
             self.prepared = None
 
+    def listing(self) -> list[tuple[HostNode, list[str]]]:
+        """The nodes that it computes, each with the names of its outputs."""
+        return [(node, [self._subgraph.tensors[i].name for i in node.outputs]) for node in self._nodes]
+
     def _import(self, inputs: dict[int, Tensor]) -> Importer:
         importer = Importer(self._subgraph, {**self._constants, **inputs})
         for node in self._nodes:

@@ -19,6 +19,7 @@ from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
 from litecl.graph.attention import fuse_attention
+from litecl.graph.effort import effort
 from litecl.graph.fusion import Group, fuse
 from litecl.graph.normalisation import fuse_normalisations
 from litecl.graph.precision import must_stay_wide
@@ -189,6 +190,7 @@ def _compile(
         features=features,
         quirks=traits.quirks,
         counters=control if merged else None,
+        slots=tuple(slot._replace(tensor=tasks[x].step.tensor) for x, slot in layout.slots.items()),
     )
     if need := plan.unmet_need(device):
         raise LiteclError(f"the model needs {need}, more than {device.name} allows; use smaller inputs")
@@ -235,6 +237,7 @@ def _reads_halves(anchor: Tensor, stored: Container[Tensor], wide: Container[Ten
 
 
 def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Variant]) -> Iterator[_Task]:
+    stored = {group.target for group in jobs}
     for group, job in jobs.items():
         if group.anchor:
             variant = choose(job)
@@ -245,12 +248,13 @@ def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Vari
         for stage in stages:
             temporary = stage is not stages[-1]
             target = stage.write.tensor if temporary else group.target
+            least = None if temporary else effort(target, stored, job.traits.stores_halves)
             yield _Task(
                 stage,
                 threads,
                 target,
                 temporary,
-                Step(name, target.shape, label, stage.tiles),
+                Step(name, target.shape, label, stage.tiles, least),
                 cost / len(stages),
             )
 

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 from litecl.device.features import Feature, features_of
 from litecl.device.info import DeviceInfo
 from litecl.device.quirks import Quirk
+from litecl.graph.effort import Effort
 from litecl.graph.tensor import DType, Tensor
 
 ARENA_UNIT = 64  # launches give offsets in units of this many bytes, so that 32 bits are enough
@@ -51,6 +52,15 @@ class Lifetime:
     @property
     def launches(self) -> range:
         return range(self.first, self.last + 1)
+
+
+class Slot(NamedTuple):
+    """Where an intermediate lies, for people to read."""
+
+    lifetime: Lifetime
+    buffer: int | None = None  # none for an image with memory of its own
+    offset: int = 0
+    tensor: str = ""
 
 
 @dataclass(frozen=True)
@@ -153,6 +163,7 @@ class Step:
     shape: tuple[int, ...]
     kernel: str
     tiles: int
+    effort: Effort | None = None  # of its whole layer, on that layer's last step only
 
 
 @dataclass(frozen=True)
@@ -179,6 +190,7 @@ class Plan:
     features: frozenset[Feature]
     quirks: frozenset[Quirk]  # of the device that it was made for
     counters: Counters | None = None
+    slots: tuple[Slot, ...] = ()
 
     @property
     def arguments(self) -> list[Argument]:

@@ -140,7 +140,8 @@ class Node:
     def typed(self, index: int, types: Types, rank: int | None = None) -> Tensor:
         """An input whose type has nothing to do with that of the data."""
         tensor = self.stored(index)
-        require(tensor.dtype in types, f"{tensor.dtype} inputs are not supported")
+        if tensor.dtype not in types:  # not `require`: NumPy is slow to name a type
+            raise Declined(f"{tensor.dtype} inputs are not supported")
         require(rank in (None, tensor.rank), f"input {index} has rank {tensor.rank}, not {rank}")
         return tensor
 
@@ -148,7 +149,8 @@ class Node:
         """A data input. They must all have one type."""
         tensor = self.typed(index, self._operator.types, rank)
         self._dtype = self._dtype or tensor.dtype
-        require(tensor.dtype == self._dtype, f"it mixes {self._dtype} and {tensor.dtype} inputs")
+        if tensor.dtype != self._dtype:
+            raise Declined(f"it mixes {self._dtype} and {tensor.dtype} inputs")
         return ew.cast(tensor, FLOAT32) if tensor.dtype == FLOAT16 and not self._operator.raw else tensor
 
     def inputs(self) -> list[Tensor]:

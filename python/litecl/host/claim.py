@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from litecl._shim import Context
-from litecl.errors import Declined, LiteclError
-from litecl.graph.heavy import Heavy
-from litecl.graph.tensor import Tensor, topological
-from litecl.graph.views import Reshape
-from litecl.host.importer import Importer
-from litecl.host.model import Subgraph, read_subgraph
+from litecl.errors import LiteclError
+from litecl.graph.tensor import Tensor
+from litecl.host.model import read_subgraph
 from litecl.host.partition import Partition
+from litecl.host.survey import survey
 from litecl.runtime.engine import Engine
 
 _log = logging.getLogger("litecl")
@@ -23,7 +20,6 @@ _log = logging.getLogger("litecl")
 # What a copy to or from the device costs, in element-wise operations on as many elements. The rule has no
 # fixed part because it has to hold after any resize.
 _COPY_COST = 2
-_TRIAL_EXTENT = 480  # large, and a multiple of most strides, blocks and splits
 
 
 @dataclass(frozen=True)
@@ -49,14 +45,14 @@ class Claim:
     def __init__(self, context: Context, engine: Engine) -> None:
         self._engine = engine
         self._subgraph = subgraph = read_subgraph(context)
-        self._reasons: dict[int, str] = {}
-        self._constants: dict[int, Tensor] = {}  # every tensor that is the same on every invoke
-        self._folded: list[int] = []  # the nodes that make those
-        self._shape_arithmetic: list[int] = []  # the other nodes whose results are known before an invoke
+        self._survey = survey(subgraph)
+        self._reasons = dict(self._survey.reasons)
         self._from_shapes: dict[int, Tensor] = {}
-        self._work: dict[int, int] = {}  # by node, in element-wise operations
         self._readers: dict[int, list[int]] = defaultdict(list)
-        self._sizes = self._import_all(_at_telling_shapes(subgraph))
+        for node in subgraph.nodes.values():
+            for index in node.inputs:
+                if index >= 0:
+                    self._readers[index].append(node.index)
         if self._reasons and engine.options.fallback == "error":
             first = self._refusals()[0]
             raise LiteclError(
@@ -78,14 +74,16 @@ class Claim:
         return [index for index in self._subgraph.nodes if index not in self._reasons]
 
     def partition(self, nodes: list[int], inputs: list[int], outputs: list[int]) -> Partition:
-        folded = set(self._folded)
+        folded = set(self._survey.folded)
         computed = [self._subgraph.nodes[index] for index in nodes if index not in folded]
         # Other partitions hold the constants themselves, so only the model's outputs need writing.
-        unread = {index for index in outputs if index in self._constants} - set(self._subgraph.outputs)
+        unread = {index for index in outputs if index in self._survey.constants} - set(self._subgraph.outputs)
         wanted = [index for index in outputs if index not in unread]
         partition = Partition(
-            self._engine, self._subgraph, self._constants, self._from_shapes, computed, inputs, wanted
+            self._engine, self._subgraph, self._survey.constants, self._from_shapes, computed, inputs, wanted
         )
+        if len(nodes) == len(self._subgraph.nodes) and self._survey.subgraph is self._subgraph:
+            partition.offer(self._survey.importer)
         self.report.partitions[nodes[0]] = partition
         return partition
 
@@ -93,34 +91,10 @@ class Claim:
         nodes = self._subgraph.nodes
         return [Refusal(index, nodes[index].name, reason) for index, reason in sorted(self._reasons.items())]
 
-    def _import_all(self, subgraph: Subgraph) -> dict[int, int]:
-        """Returns the size of each tensor that would have to be copied to cross between partitions."""
-        importer, tensors = Importer(subgraph, {}), subgraph.tensors
-        for node in self._subgraph.nodes.values():
-            inputs = [index for index in node.inputs if index >= 0]
-            for index in inputs:
-                self._readers[index].append(node.index)
-            try:
-                given = {importer.value(index) for index in inputs if node.operator}
-                importer.add(node)
-            except Declined as refusal:
-                self._reasons[node.index] = str(refusal)
-                continue
-            results = {index: importer.values[index] for index in node.outputs}
-            fixed = all(index in self._constants or tensors[index].data is not None for index in inputs)
-            if not all(tensor.known for tensor in results.values()):
-                self._work[node.index] = _work(results.values(), given)
-            elif fixed:
-                self._constants.update(results)
-                self._folded.append(node.index)
-            else:
-                self._shape_arithmetic.append(node.index)
-        return {index: tensor.size for index, tensor in importer.values.items() if not tensor.known}
-
     def _limit_partitions(self, context: Context) -> None:
         options = self._engine.options
         parts = [
-            ([index for index in nodes if index in self._work], [*inputs, *outputs])
+            ([index for index in nodes if index in self._survey.computed], [*inputs, *outputs])
             for nodes, inputs, outputs in context.preview(self.nodes)
         ]
         kept = 0
@@ -143,12 +117,12 @@ class Claim:
             self._reasons.update(dict.fromkeys(nodes, reason))
 
     def _is_cheap(self, part: list[int], edge: list[int]) -> bool:
-        copied = sum(self._sizes.get(index, 0) for index in edge)
-        return sum(self._work[index] for index in part) <= _COPY_COST * copied
+        copied = sum(self._survey.copied(index) for index in edge)
+        return sum(self._survey.work(index) for index in part) <= _COPY_COST * copied
 
     def _is_island(self, part: list[int]) -> bool:
         nodes = self._subgraph.nodes
-        known = {*self._folded, *self._shape_arithmetic}
+        known = {*self._survey.folded, *self._survey.shape_arithmetic}
         left_behind = {index for number in self._reasons.keys() - known for index in nodes[number].outputs}
         fed = any(index in left_behind for number in part for index in nodes[number].inputs)
         return fed and any(self._read_on_cpu(number) for number in part)
@@ -171,48 +145,10 @@ class Claim:
             )
 
     def _leave_known_values_to_their_readers(self) -> None:
-        for node in reversed(self._shape_arithmetic):
+        for node in reversed(self._survey.shape_arithmetic):
             readers = {n for index in self._subgraph.nodes[node].outputs for n in self._readers[index]}
             if readers and readers <= self._reasons.keys():
                 self._reasons.setdefault(node, "it computes a shape that only nodes on the CPU read")
-        for node in reversed(self._folded):
+        for node in reversed(self._survey.folded):
             if self._read_on_cpu(node):
                 self._reasons[node] = "it makes a constant for a node on the CPU"
-
-
-def _at_telling_shapes(subgraph: Subgraph) -> Subgraph:
-    """The subgraph, with room along its free axes if that lets more nodes in.
-
-    Converters declare 1 for an axis of any extent, which is too small for most filters.
-    """
-    roomy = {
-        index: replace(
-            x,
-            shape=tuple(
-                _TRIAL_EXTENT if axis and free < 0 else extent
-                for axis, (extent, free) in enumerate(zip(x.shape, x.signature, strict=True))
-            ),
-        )
-        for index, x in subgraph.tensors.items()
-        if len(x.signature) == len(x.shape) and -1 in x.signature[1:] and x.data is None
-    }
-    if not roomy:
-        return subgraph
-    return min(subgraph, replace(subgraph, tensors=subgraph.tensors | roomy), key=_count_refusals)
-
-
-def _count_refusals(subgraph: Subgraph) -> int:
-    importer, count = Importer(subgraph, {}), 0
-    for node in subgraph.nodes.values():
-        try:
-            importer.add(node)
-        except Declined:
-            count += 1
-    return count
-
-
-def _work(results: Collection[Tensor], given: set[Tensor]) -> int:
-    """About how many element-wise operations a node's results are worth."""
-    made = [x for x in topological(results, stop=given.__contains__) if x not in given]
-    heavy = sum(x.op.operations(x) for x in made if isinstance(x.op, Heavy))
-    return heavy or sum(x.size for x in results if x not in given and not isinstance(x.op, Reshape))

@@ -84,7 +84,8 @@ class Importer:
         wanted = self._subgraph.tensors[index].dtype
         if (result.dtype, wanted) == (FLOAT32, FLOAT16) and not operator.raw:
             result = ew.cast(result, FLOAT16)
-        require(result.dtype == wanted, f"an output of {wanted} from {result.dtype} is not supported")
+        if result.dtype != wanted:
+            raise Declined(f"an output of {wanted} from {result.dtype} is not supported")
         return result if result.size else arriving(result.shape, wanted)
 
 

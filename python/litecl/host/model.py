@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from litecl._shim import Context
+from litecl.errors import Declined
 from litecl.host import codes
 from litecl.host.operators import OPERATORS
 from litecl.host.operators.composite import COMPOSITE
 from litecl.host.operators.declaration import HostNode
 from litecl.host.tensors import HostTensor
+from litecl.runtime.threads import for_each
+
+_LARGE_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,21 @@ def read_subgraph(context: Context) -> Subgraph:
     plan = context.execution_plan()
     # Hosts do not list a subgraph's outputs, but they are what leaves a partition of all its nodes.
     outputs = [index for _, _, leaving in context.preview(plan) for index in leaving]
-    return _read(context, plan, outputs, {context.address})
+    subgraph = _read(context, plan, outputs, {context.address})
+    _digest_weights(subgraph)
+    return subgraph
+
+
+def _digest_weights(subgraph: Subgraph) -> None:
+    """Ahead of their use and several at a time, since that is most of what a large model takes to import."""
+
+    def digest(tensor: HostTensor) -> None:
+        with contextlib.suppress(Declined):  # its reader will be
+            _ = tensor.constant
+
+    read = {index for node in subgraph.nodes.values() if node.operator for index in node.inputs if index >= 0}
+    large = [x for index in read if (x := subgraph.tensors[index]).data and len(x.data) >= _LARGE_BYTES]
+    for_each(digest, large, lambda tensor: len(tensor.data or b""))
 
 
 def _read(context: Context, plan: Iterable[int], outputs: list[int], callers: set[int]) -> Subgraph:

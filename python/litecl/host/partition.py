@@ -54,7 +54,13 @@ class Partition:
         self._inputs = [i for i in inputs if i not in constants and subgraph.tensors[i].data is None]
         self._outputs = outputs
         self._refusal = ""  # why there is nothing prepared
+        self._offered: Importer | None = None
         self.prepared: Prepared | None = None
+
+    def offer(self, importer: Importer) -> None:
+        """An import of just these nodes, which spares the first `prepare` its own if the shapes are alike."""
+        if not importer.updated and all(index in importer.values for index in self._inputs):
+            self._offered = importer  # which still has its inputs, since none is a variable that it replaced
 
     def prepare(self, context: Context) -> None:
         tensors = self._subgraph.tensors
@@ -120,7 +126,11 @@ class Partition:
         return importer
 
     def _compile(self, inputs: dict[int, Tensor]) -> Prepared:
-        importer = self._import(inputs)
+        importer, self._offered = self._offered, None
+        if importer and _describe(alike := {i: importer.values[i] for i in inputs}) == _describe(inputs):
+            inputs = alike
+        else:
+            importer = self._import(inputs)
         results = {index: importer.value(index) for index in self._outputs}
         variables = [index for index in importer.updated if importer.values[index].size]
         received = [*(index for index, x in results.items() if not x.known), *variables]

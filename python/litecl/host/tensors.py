@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +31,7 @@ class HostTensor:
     data: memoryview | None = field(repr=False)  # a constant's bytes, valid while the interpreter lives
     signature: Shape = ()  # the shape with -1 where any extent will do; may be empty
     border: int = 0  # its zero point if it has exactly one scale, even a scale of zero
+    _made: list[Tensor] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def dtype(self) -> DType:
@@ -41,11 +41,16 @@ class HostTensor:
             raise Declined(f"{self.type} tensors are not supported")
         return codes.DTYPES[self.type]
 
-    @cached_property
+    @property
     def constant(self) -> Tensor | None:
         if self.data is None:
             return None
-        values = np.frombuffer(self.data, self.dtype, len(self.data) // self.dtype.itemsize)
+        if not self._made:  # no cached_property, which in Python 3.11 lets in one thread at a time
+            self._made.append(self._read(self.data))
+        return self._made[0]
+
+    def _read(self, data: memoryview) -> Tensor:
+        values = np.frombuffer(data, self.dtype, len(data) // self.dtype.itemsize)
         if self.type == "int4":
             values = unpack_int4(values)
         if self.sparsity:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
+import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,14 @@ from litecl.errors import LiteclError, OutOfMemory
 from litecl.plan import Weight
 from litecl.runtime import cache
 from litecl.runtime.allocation import upload
+from litecl.runtime.loader import open_context
+from litecl.runtime.threads import for_each
 
 _log = logging.getLogger("litecl")
 _BUILD_OPTIONS = ["-w"]
+
+# PyOpenCL would keep pickles for every kernel in the user's home, and fail where it cannot write them.
+cl._PYOPENCL_NO_CACHE = True
 
 
 @contextmanager
@@ -52,10 +57,18 @@ class Device:
         self.info = info
         self.handle = handle
         with driver_errors(info, "be opened"):
-            self.context = cl.Context([handle])
+            address = open_context(handle.int_ptr)
+            self.context = cl.Context.from_int_ptr(address, retain=False) if address else cl.Context([handle])
         self._weights: WeakValueDictionary[object, Resident] = WeakValueDictionary()
         self._utilities: dict[str, cl.Program] = {}
         self._building = threading.Lock()
+
+    def weights(self, weights: Iterable[Weight]) -> dict[object, Resident]:
+        """By their keys. Several are packed at a time."""
+        distinct = list({weight.key: weight for weight in weights}.values())
+        held: dict[object, Resident] = {}
+        for_each(lambda x: held.update({x.key: self.weight(x)}), distinct, lambda x: x.tensor.nbytes)
+        return held
 
     def weight(self, weight: Weight) -> Resident:
         """The device's copy of a weight. It is packed and sent only if no live plan has it."""
@@ -73,8 +86,9 @@ class Device:
 
     def program(self, source: str, cache_dir: Path | None) -> cl.Program:
         info = self.info
-        identity = repr((info.name, info.platform_version, info.driver_version, info.vector_width, source))
-        path = cache_dir and cache_dir / "programs" / f"{hashlib.sha256(identity.encode()).hexdigest()}.bin"
+        driver = (info.name, info.platform_version, info.driver_version, info.vector_width)
+        flags = (_BUILD_OPTIONS, os.environ.get("PYOPENCL_BUILD_OPTIONS"))
+        path = cache_dir and cache.entry(cache_dir, "programs", f"{driver}{flags}{source}")
         with self._building, driver_errors(info, "compile a program"):
             if path and (binary := cache.read(path)):
                 try:

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import logging
-import os
 import platform
-import sys
 from functools import cache
-from importlib import metadata
-from pathlib import Path
 
 import pyopencl as cl
 
 from litecl.device.info import DeviceInfo, ImageLimits, Kind, Rounding
+from litecl.runtime.loader import start_drivers
 
 _log = logging.getLogger("litecl")
-_EXTRA_DRIVERS = "OCL_ICD_FILENAMES"
 _USUAL_ALIGNMENT = 64  # texels
 
 
@@ -30,30 +24,8 @@ def how_to_get_a_driver() -> str:
     return f"Install your GPU's OpenCL driver or, to run on the CPU, {on_cpu}."
 
 
-def _pip_runtime() -> str | None:
-    """Intel's CPU runtime, if pip installed it: the .icd file in that package names a wrong path."""
-    try:
-        files = metadata.files("intel-opencl-rt") or []
-    except metadata.PackageNotFoundError:
-        return None
-    return next((os.path.realpath(file.locate()) for file in files if file.name == "libintelocl.so"), None)
-
-
-def _shield_from_tensorflow() -> None:
-    """TensorFlow exports an LLVM, and PoCL crashes as it loads unless it is bound to its own."""
-    vendors = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
-    for listing in vendors.glob("*pocl*.icd") if "tensorflow" in sys.modules else ():
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(listing.read_text().strip(), os.RTLD_DEEPBIND)
-
-
 def _platforms() -> list[cl.Platform]:
-    _shield_from_tensorflow()
-    listed = [path for path in os.environ.get(_EXTRA_DRIVERS, "").split(os.pathsep) if path]
-    # The loader reads this once, when platforms are first listed. Whoever names a vendors folder
-    # has chosen the drivers already.
-    if "OCL_ICD_VENDORS" not in os.environ and (runtime := _pip_runtime()) and runtime not in listed:
-        os.environ[_EXTRA_DRIVERS] = os.pathsep.join([*listed, runtime])
+    start_drivers()
     try:
         return list(cl.get_platforms())
     except cl.Error as error:

@@ -35,7 +35,7 @@ class Executable:
         with driver_errors(device.info, "set up the model"):
             self._queue = cl.CommandQueue(device.context)
             self._memory = Memory(device.context, plan)
-            self._weights = {x.key: device.weight(x) for x in plan.arguments if isinstance(x, Weight)}
+            self._weights = device.weights(x for x in plan.arguments if isinstance(x, Weight))
             transfers = DirectTransfers if device.info.unified_memory else PinnedTransfers
             self._transfers = transfers(self._queue, self._memory.region(Region(EDGE)), plan)
             self._bind_all()

@@ -1,0 +1,75 @@
+"""Work in other threads, for calls that release the GIL.
+
+`concurrent.futures` will not do: it refuses work once the main thread has ended, though others may go on.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_THREADS = 8  # beyond that, memory sets the pace
+_BYTES_FOR_A_THREAD = 2 << 20
+
+
+class Background(Generic[R]):
+    """A call that has started in a thread of its own."""
+
+    def __init__(self, call: Callable[[], R]) -> None:
+        self._done = threading.Event()
+        self._failure: BaseException | None = None
+        try:
+            # No daemon: a driver crashes if the process unloads it in the middle of a call.
+            threading.Thread(target=self._run, args=(call,), name="litecl", daemon=False).start()
+        except RuntimeError:  # the process may start no more threads
+            self._run(call)
+
+    def _run(self, call: Callable[[], R]) -> None:
+        try:
+            self._result = call()
+        except BaseException as failure:
+            self._failure = failure
+        finally:
+            self._done.set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether the call has ended. Ctrl-C ends the wait but not the call."""
+        return self._done.wait(seconds)
+
+    def result(self) -> R:
+        self.wait()
+        if self._failure:
+            raise self._failure
+        return self._result
+
+
+def for_each(call: Callable[[T], object], items: Sequence[T], size: Callable[[T], int]) -> None:
+    """Calls with each item, in as many threads as their sizes in bytes are worth. No call outlives this."""
+    waiting = deque(sorted(items, key=size, reverse=True))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    item = waiting.popleft()
+                except IndexError:
+                    return
+                call(item)
+        finally:
+            waiting.clear()  # one failure stops all
+
+    count = min(len(os.sched_getaffinity(0)), _MOST_THREADS, sum(map(size, items)) // _BYTES_FOR_A_THREAD)
+    helpers = [Background(work) for _ in range(count - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            helper.wait()
+    for helper in helpers:
+        helper.result()

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
+    import support  # noqa: F401 (which turns stored plans off)
     from litecl.options import Options
 
     if config.getoption("dist", "no") == "load":  # which would leave all the real models to one worker
@@ -21,3 +22,11 @@ def pytest_configure(config):
     for option in dataclasses.fields(Options):
         if option.name != "device":  # LITECL_DEVICE chooses the device under test
             os.environ.pop(f"LITECL_{option.name.upper()}", None)
+
+
+@pytest.fixture
+def stored_plans(monkeypatch):
+    """Plans go to disk and come from there, as they do for users."""
+    import support
+
+    monkeypatch.setattr("litecl.runtime.plan_cache.stored", support.STORED)

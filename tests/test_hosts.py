@@ -31,7 +31,7 @@ HOSTS = {
 }
 
 RUN = """
-import json, sys, numpy as np, litecl
+import json, sys, numpy as np, litecl, support
 from unittest import mock
 from litecl.runtime import engine
 model, fallback, xnnpack, *problems = sys.argv[1:]

@@ -3,9 +3,9 @@
 import os
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import litecl
@@ -97,7 +97,7 @@ def test_the_library_finds_its_own_package(files, tmp_path):
     shutil.copytree(Path(litecl.__file__).parent, package)
     library = shutil.copy(litecl.library_path(), package)
     others.mkdir()
-    for path in Path(sysconfig.get_path("platlib")).iterdir():
+    for path in Path(np.__file__).parents[1].iterdir():
         if "litecl" not in path.name and not path.name.startswith("intel_opencl_rt"):
             (others / path.name).symlink_to(path)
     code = RUN + "print(sys.modules['litecl'].__file__)"

@@ -79,7 +79,11 @@ def _about(parse: Callable[[str], object], help: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Options:
-    device: str = field(default="auto", metadata=_about(str.lower, "auto, an index, or part of a name."))
+    """Those that cannot change a plan take no part in comparisons, and so none in the key of a stored one."""
+
+    device: str = field(
+        default="auto", compare=False, metadata=_about(str.lower, "auto, an index, or part of a name.")
+    )
     precision: str = field(
         default="fp32",
         metadata=_about(
@@ -103,17 +107,23 @@ class Options:
     )
     cache_dir: Path | None = field(
         default_factory=default_cache_dir,
-        metadata=_about(_cache_dir, "A folder for compiled programs and tuning results, or off."),
+        compare=False,
+        metadata=_about(_cache_dir, "A folder for plans, compiled programs and tuning results, or off."),
     )
     fallback: str = field(
-        default="cpu", metadata=_about(_one_of("cpu", "error"), "For a declined operator: cpu or error.")
+        default="cpu",
+        compare=False,
+        metadata=_about(_one_of("cpu", "error"), "For a declined operator: cpu or error."),
     )
     max_partitions: int = field(
         default=0,
+        compare=False,
         metadata=_about(_count, "Delegate only this many of the largest partitions; 0 is no limit."),
     )
     min_partition_nodes: int | None = field(
-        default=None, metadata=_about(_automatic_count, "Leave partitions with fewer nodes on the CPU.")
+        default=None,
+        compare=False,
+        metadata=_about(_automatic_count, "Leave partitions with fewer nodes on the CPU."),
     )
 
 

@@ -8,22 +8,31 @@ import threading
 from collections import deque
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from litecl.compiler import compile_graph
 from litecl.device.features import Sharing, sharing_of
 from litecl.device.info import DeviceInfo
 from litecl.errors import GroupTooLarge, OutOfMemory
 from litecl.graph.tensor import Graph
-from litecl.kernels.select import Choices
 from litecl.options import Options
+from litecl.plan import Plan
+from litecl.runtime import plan_cache
 from litecl.runtime.executable import Executable
 from litecl.runtime.selection import choose_device
-from litecl.runtime.tuning import Tuner
+
+if TYPE_CHECKING:
+    from litecl.kernels.select import Choices
 
 _log = logging.getLogger("litecl")
 
 _MOST_IDLE = 16
 _IDLE_SHARE = 1 / 8  # of the device's memory
+
+
+def compile_graph(*arguments: Any) -> Plan:
+    from litecl import compiler  # here, so that a warm start is spared the kernels and Jinja2
+
+    return compiler.compile_graph(*arguments)
 
 
 class Engine:
@@ -36,7 +45,11 @@ class Engine:
         self.options = options
         self.device = choose_device(options.device, options.cache_dir)
         self.target = _runnable(options.emulate, self.device.info) if options.emulate else self.device.info
-        self._tuner = Tuner(self.device, self.target, options) if options.tuning == "full" else None
+        self._tuner = None
+        if options.tuning == "full":
+            from litecl.runtime.tuning import Tuner  # which imports the compiler
+
+            self._tuner = Tuner(self.device, self.target, options)
         self._idle: deque[tuple[str, Executable]] = deque(maxlen=_MOST_IDLE)
         self._lock = threading.RLock()  # garbage collection can free a partition while it is held
 
@@ -66,9 +79,11 @@ class Engine:
                 self._idle.popleft()
 
     def _build(self, graph: Graph, target: DeviceInfo, sharing: Sharing, choices: Choices) -> Executable:
-        plan = compile_graph(graph, target, self.options, choices, sharing)
+        # Whatever changes a plan has to be among these arguments, which are the key that it is stored under.
+        cache_dir = self.options.cache_dir
+        plan = plan_cache.stored(compile_graph, cache_dir, graph, target, self.options, choices, sharing)
         try:
-            return Executable(plan, self.device, self.options.cache_dir)
+            return Executable(plan, self.device, cache_dir)
         except GroupTooLarge as error:
             _log.info("%s; compiling for smaller groups", error)
             target = replace(target, max_group_size=error.allowed)

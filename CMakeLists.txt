@@ -4,10 +4,20 @@ project(litecl LANGUAGES CXX)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-# One file is both the extension module `litecl._shim` and the library that load_delegate opens.
-pybind11_add_module(_shim csrc/bindings.cc csrc/delegate.cc csrc/plugin.cc)
-target_compile_features(_shim PRIVATE cxx_std_17)
-target_compile_options(_shim PRIVATE -Wall -Wextra)
-target_link_libraries(_shim PRIVATE ${CMAKE_DL_LIBS})
+# The extension module `litecl._shim`, which is also the delegate.
+pybind11_add_module(_shim csrc/bindings.cc csrc/delegate.cc csrc/embed.cc csrc/plugin.cc)
 
-install(TARGETS _shim LIBRARY DESTINATION litecl)
+# liblitecl.so, which hosts open. It loads without Python, and then loads the shim.
+add_library(litecl MODULE csrc/launcher.cc)
+set_target_properties(litecl PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_definitions(litecl PRIVATE
+  LITECL_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}"
+  LITECL_SHIM="$<TARGET_FILE_NAME:_shim>")
+
+foreach(target _shim litecl)
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_options(${target} PRIVATE -Wall -Wextra)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+
+install(TARGETS _shim litecl LIBRARY DESTINATION litecl)

@@ -23,16 +23,17 @@ thread_local const py::object* current_claim = nullptr;
 
 // Hosts turn any failure into RuntimeError, which `except KeyboardInterrupt` would miss. So Ctrl-C waits
 // until the host returns, as it does without a delegate: the work starts again, and so must be safe to
-// repeat. A second Ctrl-C gives up.
+// repeat. It is told that it was interrupted, so that it can put off whatever is slow. A second Ctrl-C
+// gives up.
 template <typename Work>
 void despite_interrupt(Work work) {
   try {
-    work();
+    work(false);
     return;
   } catch (py::error_already_set& error) {
     if (!error.matches(PyExc_KeyboardInterrupt)) throw;
   }
-  work();
+  work(true);
   PyErr_SetInterrupt();
 }
 
@@ -59,7 +60,7 @@ void* init_kernel(abi::Context*, const char* params, size_t) noexcept {
   try {
     if (!current_claim) throw std::logic_error("the host made a kernel that was not asked for");
     const auto& partition = *reinterpret_cast<const abi::DelegateParams*>(params);
-    despite_interrupt([&] { kernel->partition = current_claim->attr("partition")(*to_tuple(partition)); });
+    despite_interrupt([&](bool) { kernel->partition = current_claim->attr("partition")(*to_tuple(partition)); });
   } catch (...) {
     kernel->failure = describe_failure();
   }
@@ -84,7 +85,8 @@ abi::Status call_kernel(abi::Context* context, abi::Node* node, const char* meth
     context->report_error(context, "%s\n", kernel->failure.c_str());
     return abi::kError;
   }
-  return guarded(context, [&] { kernel->partition.attr(method)(HostContext{context}); });
+  return guarded(context,
+                 [&](bool interrupted) { kernel->partition.attr(method)(HostContext{context}, interrupted); });
 }
 
 // Hosts have no version symbol, so look at two facts that any change of layout would upset.
@@ -109,7 +111,7 @@ void check_layout(abi::Context* context) {
 }
 
 abi::Status prepare_delegate(abi::Context* context, abi::Delegate* raw) noexcept {
-  return guarded(context, [&] {
+  return guarded(context, [&](bool) {
     check_layout(context);
     const py::object claim = Delegate::from(raw)->handler().attr("claim")(HostContext{context});
     const auto nodes = make_int_array(claim.attr("nodes").cast<std::vector<int>>());
@@ -148,6 +150,7 @@ Delegate::Delegate(py::object handler) : handler_(std::move(handler)) {
   raw_.data = this;
   raw_.prepare = prepare_delegate;
   raw_.flags = abi::kAllowDynamicTensors;
+  handler_.attr("serve_at")(reinterpret_cast<uintptr_t>(&raw_));
 }
 
 std::string describe_failure() noexcept {

@@ -1,10 +1,11 @@
-// The two entry points that a host's load_delegate looks up.
+// Makes and destroys delegates for a host.
 #include <dlfcn.h>
 
 #include <cstring>
 #include <filesystem>
 
 #include "delegate.h"
+#include "plugin.h"
 
 namespace litecl {
 namespace {
@@ -14,7 +15,7 @@ constexpr char kPythonVersion[] =
 
 // dlopen does not check this, and nothing else in the Python API is safe before it is known.
 std::string python_mismatch() {
-  if (!Py_IsInitialized()) return "litecl: the delegate must be loaded from a Python process";
+  if (!Py_IsInitialized()) return "litecl: Python is not running; load the library that `litecl path` prints";
   const std::string running = Py_GetVersion();
   if (running.rfind(kPythonVersion, 0) == 0) return "";
   return std::string("litecl: this library was built for Python ") + kPythonVersion +
@@ -35,11 +36,8 @@ void make_package_importable() {
 }  // namespace
 }  // namespace litecl
 
-extern "C" {
-
-PYBIND11_EXPORT litecl::abi::Delegate* tflite_plugin_create_delegate(
-    const char* const* keys, const char* const* values, int count,
-    void (*report_error)(const char*)) noexcept {
+litecl::abi::Delegate* tflite_plugin_create_delegate(const char* const* keys, const char* const* values,
+                                                     int count, void (*report_error)(const char*)) noexcept {
   using namespace litecl;
   std::string failure = python_mismatch();
   if (failure.empty()) {
@@ -54,13 +52,12 @@ PYBIND11_EXPORT litecl::abi::Delegate* tflite_plugin_create_delegate(
       failure = describe_failure();
     }
   }
-  if (report_error) report_error(failure.c_str());
+  report(report_error, failure);
   return nullptr;
 }
 
-PYBIND11_EXPORT void tflite_plugin_destroy_delegate(litecl::abi::Delegate* raw) noexcept {
+void tflite_plugin_destroy_delegate(litecl::abi::Delegate* raw) noexcept {
   if (!raw || !Py_IsInitialized()) return;  // null follows a failed create; at exit, leak
   pybind11::gil_scoped_acquire gil;
   delete litecl::Delegate::from(raw);
-}
 }

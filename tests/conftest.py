@@ -13,6 +13,7 @@ pytest_plugins = ["support.command_line"]
 def pytest_configure(config):
     import support  # noqa: F401 (which turns stored plans off)
     from litecl.options import Options
+    from litecl.upstream_options import PARSERS
 
     if config.getoption("dist", "no") == "load":  # which would leave all the real models to one worker
         config.option.dist = "worksteal"
@@ -20,9 +21,9 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     # litecl, PyOpenCL and PoCL all keep their caches under this one.
     os.environ["XDG_CACHE_HOME"] = folder.name
-    for option in dataclasses.fields(Options):
-        if option.name != "device":  # LITECL_DEVICE chooses the device under test
-            os.environ.pop(f"LITECL_{option.name.upper()}", None)
+    for name in (*(option.name for option in dataclasses.fields(Options)), *PARSERS):
+        if name != "device":  # LITECL_DEVICE chooses the device under test
+            os.environ.pop(f"LITECL_{name.upper()}", None)
 
 
 @pytest.fixture

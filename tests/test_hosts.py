@@ -1,34 +1,20 @@
 """One library under each of the three hosts, loaded by its path as their documentation says."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
 
 from cases import CASES
 from litecl.cli.accuracy import FP32_BOUND, Oracle, relative_error
-from support import environment, zoo
+from support import zoo
 from support.builder import Model
 from support.graphs import attention, attention_inputs, classifier
+from support.hosts import HOSTS, TEARDOWNS, assert_torn_down, python_of, teardown_model
 from support.layers import on_cpu
 from support.oracle import reference_of, run
 from support.process import run_python
 from support.products import product
-
-# How each host is imported, and the variable that names a Python with it and litecl.
-HOSTS = {
-    "ai-edge-litert": ("from ai_edge_litert.interpreter import Interpreter, load_delegate", None),
-    "tflite-runtime": (
-        "from tflite_runtime.interpreter import Interpreter, load_delegate",
-        "LITECL_TEST_TFLITE_RUNTIME",
-    ),
-    "tensorflow": (
-        "import tensorflow as tf\n"
-        "Interpreter, load_delegate = tf.lite.Interpreter, tf.lite.experimental.load_delegate",
-        "LITECL_TEST_TENSORFLOW",
-    ),
-}
 
 RUN = """
 import json, sys, numpy as np, litecl, support
@@ -58,12 +44,10 @@ print(json.dumps([partitions, compiled]))
 
 def run_in(host, path, problems, fallback, scratch, xnnpack=True):
     """The number of partitions; and for each list of inputs in turn, the plans compiled and the outputs."""
-    imports, variable = HOSTS[host]
-    python = environment.path_in(variable, f"a Python with {host}") if variable else sys.executable
     files = [scratch / f"{number}.npz" for number in range(len(problems))]
     for file, inputs in zip(files, problems, strict=True):
         np.savez(file, *inputs)
-    process = run_python(imports + RUN, path, fallback, xnnpack, *files, python=[python])
+    process = run_python(HOSTS[host][0] + RUN, path, fallback, xnnpack, *files, python=[python_of(host)])
     return *json.loads(process.stdout), [list(np.load(file).values()) for file in files]
 
 
@@ -129,3 +113,10 @@ def test_quantised_results_are_ai_edge_literts_under_every_host(host, tmp_path):
     model = Model()
     product(model, "FULLY_CONNECTED", "int8", (40, 22), (19, 22), per_channel=False)
     assert assert_right(model, host, [model.values], tmp_path)[0] == 1
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_every_order_of_teardown(host, tmp_path):
+    python = [python_of(host)]
+    library = run_python("import litecl; print(litecl.library_path())", python=python).stdout.strip()
+    assert_torn_down(run_python(HOSTS[host][0] + TEARDOWNS, library, teardown_model(tmp_path), python=python))

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import litecl
+from litecl import _shim
 from litecl.runtime.drivers import list_devices
 from support import environment
-from support.graphs import one_node
+from support.hosts import teardown_model
 from support.process import run_python
 
 LOAD = """
@@ -36,11 +37,7 @@ except ValueError as error:
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    model = one_node()
-    model.signature("main", model)
-    path = tmp_path_factory.mktemp("model") / "model.tflite"
-    path.write_bytes(model.build())
-    return litecl.library_path(), path
+    return litecl.library_path(), teardown_model(tmp_path_factory.mktemp("model"))
 
 
 def test_no_driver(files, tmp_path):
@@ -88,6 +85,10 @@ def test_auto_passes_over_a_driver_that_cannot_compile_and_says_so_once():
     assert log.count("no usable OpenCL GPU was found") == 1
 
 
+def test_the_shim_can_be_loaded_without_the_launcher(files):
+    assert run_python(RUN + "print('ran')", _shim.__file__, files[1]).stdout == "ran\n"
+
+
 def test_a_bad_option(files):
     assert "litecl: LITECL_TUNING cannot be 'x'" in run_python(REFUSED, *files, LITECL_TUNING="x").stdout
 
@@ -95,6 +96,7 @@ def test_a_bad_option(files):
 def test_the_library_finds_its_own_package(files, tmp_path):
     package, others = tmp_path / "elsewhere" / "litecl", tmp_path / "others"
     shutil.copytree(Path(litecl.__file__).parent, package)
+    shutil.copy(_shim.__file__, package)
     library = shutil.copy(litecl.library_path(), package)
     others.mkdir()
     for path in Path(np.__file__).parents[1].iterdir():
@@ -126,21 +128,6 @@ def test_the_delegate_imports_no_host_and_no_terminal_library():
         "PIL",
         "litecl.cli",
     }
-
-
-TEARDOWNS = {
-    "at exit": "runner = interpreter.get_signature_runner()",
-    "delegate first": "del delegate; interpreter.invoke(); del interpreter",
-    "a view outlives both": "view = interpreter.tensor(0)(); del interpreter, delegate, view",
-    "in a cycle": "cycle = [delegate, interpreter]; cycle.append(cycle); del delegate, interpreter, cycle",
-}
-
-
-@pytest.mark.parametrize("order", TEARDOWNS)
-def test_teardown(order, files):
-    process = run_python(f"{RUN}{TEARDOWNS[order]}\ngc.collect()\nprint('done')", *files)
-    assert process.stdout == "done\n"
-    assert "Exception ignored" not in process.stderr
 
 
 @pytest.mark.parametrize("callback", ["prepare", "invoke"])

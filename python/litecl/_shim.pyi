@@ -45,7 +45,7 @@ class Context:
     def resize(self, index: int, shape: tuple[int, ...]) -> None: ...
 
 class NativeDelegate:
-    """A TfLiteDelegate that calls `handler.claim(context)`."""
+    """A TfLiteDelegate that tells `handler.serve_at` its address, and then calls `handler.claim(context)`."""
 
     def __init__(self, handler: object) -> None: ...
     @property

@@ -10,6 +10,7 @@ from typing import Any
 
 import platformdirs
 
+from litecl import upstream_options
 from litecl.device.info import DeviceInfo
 from litecl.device.profile_file import read_profile
 from litecl.device.profiles import PROFILES
@@ -26,7 +27,16 @@ STORAGES = (
     "texture_array",
 )
 
+_Texts = dict[str, tuple[str, str]]  # for an option's name, where it was given and as what
+
 _OFF = ("off", "none", "false", "no", "0")
+_ON = ("auto", "on", "true", "yes", "1")
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _ON + _OFF:
+        raise ValueError("use on or off")
+    return text.lower() in _ON
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -68,7 +78,7 @@ def default_cache_dir() -> Path:
 
 
 def _cache_dir(text: str) -> Path | None:
-    if text.lower() in ("auto", "on", "true", "yes", "1"):
+    if text.lower() in _ON:
         return default_cache_dir()
     return None if text.lower() in _OFF else Path(text).expanduser().absolute()
 
@@ -82,7 +92,9 @@ class Options:
     """Those that cannot change a plan take no part in comparisons, and so none in the key of a stored one."""
 
     device: str = field(
-        default="auto", compare=False, metadata=_about(str.lower, "auto, an index, or part of a name.")
+        default="auto",
+        compare=False,
+        metadata=_about(str.lower, "auto, an index, part of a name, or gpu:N for worker N."),
     )
     precision: str = field(
         default="fp32",
@@ -125,24 +137,39 @@ class Options:
         compare=False,
         metadata=_about(_automatic_count, "Leave partitions with fewer nodes on the CPU."),
     )
+    quantised: bool = field(
+        default=True, compare=False, metadata=_about(_switch, "off leaves quantised operators on the CPU.")
+    )
 
 
 def parse_options(given: Mapping[str, object]) -> Options:
     """Options from `given`, then from LITECL_<NAME> variables, then the defaults."""
     parsers = {option.name: option.metadata["parse"] for option in fields(Options)}
-    variables = {name: f"LITECL_{name.upper()}" for name in parsers}
-    texts = {name: (variable, os.environ.get(variable, "")) for name, variable in variables.items()}
+    arguments: _Texts = {}
     for key, value in given.items():
         name = key.strip().lower()
-        if name not in parsers:
-            raise OptionError(f"unknown option {key!r}; the options are {', '.join(parsers)}")
-        texts[name] = (f"option {name}", str(value))
+        if name not in parsers and name not in upstream_options.PARSERS:
+            raise OptionError(
+                f"unknown option {key!r}; the options are {', '.join(parsers)}, "
+                f"and the GPU delegate's {', '.join(upstream_options.PARSERS)}"
+            )
+        arguments[name] = (f"option {name}", str(value))
+    names = {name: f"LITECL_{name.upper()}" for name in (*parsers, *upstream_options.PARSERS)}
+    variables = {name: (key, os.environ[key]) for name, key in names.items() if os.environ.get(key)}
 
+    texts: _Texts = {}
+    for source in (variables, arguments):  # in each, litecl's own key overrides the GPU delegate's
+        translated = upstream_options.translate(_parse(source, upstream_options.PARSERS))
+        texts |= {name: (f"option {name}", text) for name, text in translated.items()} | source
+    return Options(**_parse(texts, parsers))
+
+
+def _parse(texts: _Texts, parsers: Mapping[str, Callable[[str], Any]]) -> dict[str, Any]:
     values = {}
     for name, (origin, text) in texts.items():
-        if text.strip():
+        if name in parsers and text.strip():
             try:
                 values[name] = parsers[name](text.strip())
             except ValueError as error:
                 raise OptionError(f"{origin} cannot be {text!r}: {error}") from None
-    return Options(**values)
+    return values

@@ -32,6 +32,12 @@ def pocl():
     return "portable"
 
 
+def intel():
+    """The `device` option for Intel's CPU runtime."""
+    found = [i for i, (_, x) in enumerate(list_devices()) if x.is_cpu and "intel" in x.platform.lower()]
+    return need(found, "Intel's CPU runtime is not installed (the `cpu` extra)")[0]
+
+
 def clang():
     return need(
         shutil.which("clang") or shutil.which("clang-14"), "Clang is not installed (apt install clang)"

@@ -23,14 +23,14 @@ class Delegated:
     def __init__(self, content, delegate=None, xnnpack=True, **options):
         self.delegate = delegate or litecl.load_delegate(**options)
         state = self.delegate._delegate
-        earlier = len(state.reports)
+        earlier = state.reports
         self.interpreter = Interpreter(
             model_content=content,
             experimental_delegates=[self.delegate],
             experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else _PLAIN,
         )
         self.options = state.engine.options
-        self.reports = list(state.reports)[earlier:]  # one for each subgraph
+        self.reports = [x for x in state.reports if not any(x is y for y in earlier)]  # one for each subgraph
         # XNNPACK comes later, so for now all delegate nodes of the first subgraph are litecl's.
         self.partitions = sum(node["op_name"] == "DELEGATE" for node in self.interpreter._get_ops_details())
 

@@ -11,12 +11,17 @@ _TESTS = Path(__file__).parents[1]
 _OWN_DRIVERS = os.environ.get("OCL_ICD_FILENAMES")
 
 
+def environment_with(**variables):
+    """None unsets one."""
+    environment = {**os.environ, "PYTHONPATH": _TESTS, "OCL_ICD_FILENAMES": _OWN_DRIVERS, **variables}
+    return {name: str(value) for name, value in environment.items() if value is not None}
+
+
 def run_python(code, *arguments, python=(sys.executable,), **variables):
     """The finished process, which must have exited with 0. It can import `support` and `cases`."""
-    environment = {**os.environ, "PYTHONPATH": _TESTS, "OCL_ICD_FILENAMES": _OWN_DRIVERS, **variables}
     process = subprocess.run(
         [*python, "-c", textwrap.dedent(code), *map(str, arguments)],
-        env={name: str(value) for name, value in environment.items() if value is not None},
+        env=environment_with(**variables),
         capture_output=True,
         text=True,
         timeout=600,

@@ -13,6 +13,7 @@ from litecl.graph.tensor import Tensor
 from litecl.host.model import read_subgraph
 from litecl.host.partition import Partition
 from litecl.host.survey import survey
+from litecl.reporting import Refusal as Refusal
 from litecl.runtime.engine import Engine
 
 _log = logging.getLogger("litecl")
@@ -23,14 +24,7 @@ _COPY_COST = 2
 
 
 @dataclass(frozen=True)
-class Refusal:
-    node: int
-    operator: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Report:
+class Outcome:
     """What became of one subgraph."""
 
     nodes: int
@@ -45,7 +39,7 @@ class Claim:
     def __init__(self, context: Context, engine: Engine) -> None:
         self._engine = engine
         self._subgraph = subgraph = read_subgraph(context)
-        self._survey = survey(subgraph)
+        self._survey = survey(subgraph, engine.options.quantised)
         self._reasons = dict(self._survey.reasons)
         self._from_shapes: dict[int, Tensor] = {}
         self._readers: dict[int, list[int]] = defaultdict(list)
@@ -65,7 +59,7 @@ class Claim:
             self._limit_partitions(context)
             self._keep_variables_in_order(context)
             self._leave_known_values_to_their_readers()
-        self.report = Report(len(subgraph.nodes), self._refusals())
+        self.report = Outcome(len(subgraph.nodes), self._refusals())
         for refusal in self.report.declined:
             _log.info("%s (node %d) stays on the CPU: %s", refusal.operator, refusal.node, refusal.reason)
 
@@ -84,6 +78,7 @@ class Claim:
         )
         if len(nodes) == len(self._subgraph.nodes) and self._survey.subgraph is self._subgraph:
             partition.offer(self._survey.importer)
+        partition.outcome = self.report
         self.report.partitions[nodes[0]] = partition
         return partition
 

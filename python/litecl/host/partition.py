@@ -11,6 +11,7 @@ from litecl.graph.tensor import Graph, Shape, Tensor, topological
 from litecl.host.importer import Importer, arriving
 from litecl.host.model import Subgraph
 from litecl.host.operators.declaration import HostNode
+from litecl.runtime import forks
 from litecl.runtime.engine import Engine
 from litecl.runtime.executable import Executable
 
@@ -55,34 +56,50 @@ class Partition:
         self._outputs = outputs
         self._refusal = ""  # why there is nothing prepared
         self._offered: Importer | None = None
+        self._put_off: dict[int, Tensor] | None = None  # the inputs to build for
         self.prepared: Prepared | None = None
+        self.outcome: object = None  # the report on its subgraph, which lives as long as a partition does
+        forks.protect(self)
 
     def offer(self, importer: Importer) -> None:
         """An import of just these nodes, which spares the first `prepare` its own if the shapes are alike."""
         if not importer.updated and all(index in importer.values for index in self._inputs):
             self._offered = importer  # which still has its inputs, since none is a variable that it replaced
 
-    def prepare(self, context: Context) -> None:
+    def prepare(self, context: Context, interrupted: bool = False) -> None:
+        """After Ctrl-C it only gives the outputs their shapes, and leaves the build to the first invoke."""
+        forks.require_own_drivers()
         tensors = self._subgraph.tensors
         inputs = {
             i: self._from_shapes.get(i) or arriving(tuple(context.shape(i)), tensors[i].dtype)
             for i in self._inputs
         }
-        if not self.prepared or self.prepared.given != _describe(inputs):
+        self._put_off = None
+        if self.prepared and self.prepared.given != _describe(inputs):
             self.close()
-            try:
-                self.prepared = self._compile(inputs)
-            except Declined as refusal:
-                # These shapes may never run: they may be a file's stand-ins, or a branch's that is not taken.
-                self._refusal = str(refusal)
-                return
-        for index, result in self.prepared.results.items():
+        try:
+            if interrupted and not self.prepared:
+                importer, self._put_off = self._import(inputs), inputs
+                results = {index: importer.value(index) for index in self._outputs}
+            else:
+                self.prepared = self.prepared or self._compile(inputs)
+                results = self.prepared.results
+        except Declined as refusal:
+            # These shapes may never run: they may be a file's stand-ins, or a branch's that is not taken.
+            self._refusal = str(refusal)
+            return
+        for index, result in results.items():
             context.resize(index, result.shape)
             self._from_shapes.pop(index, None)
             if result.known:
                 self._from_shapes[index] = result
 
-    def invoke(self, context: Context) -> None:
+    def invoke(self, context: Context, interrupted: bool = False) -> None:
+        forks.require_own_drivers()
+        if self._put_off is not None:
+            if interrupted:
+                raise KeyboardInterrupt
+            self.prepared, self._put_off = self._compile(self._put_off), None
         prepared, data = self.prepared, context.data
         if not prepared:
             raise LiteclError(self._refusal)
@@ -109,7 +126,7 @@ class Partition:
             self.prepared.executable.run(inputs, outputs)
 
     def close(self) -> None:
-        if self.prepared:
+        if self.prepared and not forks.is_child():
             self._engine.release(self.prepared.graph.key, self.prepared.executable)
             self.prepared = None
 

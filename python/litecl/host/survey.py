@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from litecl.errors import Declined
+from litecl.errors import Declined, require
 from litecl.graph.heavy import Heavy
 from litecl.graph.tensor import Tensor, topological
 from litecl.graph.views import Reshape
@@ -14,10 +14,12 @@ from litecl.host.model import Subgraph
 from litecl.host.operators.declaration import HostNode
 
 _TRIAL_EXTENT = 480  # large, and a multiple of most strides, blocks and splits
+_QUANTISED_IS_OFF = "it is quantised, which the options rule out (quantised, or experimental_flags)"
 
 
 class Survey:
-    def __init__(self, subgraph: Subgraph) -> None:
+    def __init__(self, subgraph: Subgraph, quantised: bool) -> None:
+        """`quantised` lets in nodes that have quantised tensors."""
         self.subgraph = subgraph
         self.importer = Importer(subgraph, {})
         self.reasons: dict[int, str] = {}  # why each declined node is
@@ -29,6 +31,7 @@ class Survey:
         ] = {}  # results and inputs of the rest
         for node in subgraph.nodes.values():
             try:
+                require(quantised or not _is_quantised(node, subgraph), _QUANTISED_IS_OFF)
                 self._add(node)
             except Declined as refusal:
                 self.reasons[node.index] = str(refusal)
@@ -61,12 +64,18 @@ class Survey:
         return tensor.size if tensor and not tensor.known else 0
 
 
-def survey(subgraph: Subgraph) -> Survey:
+def _is_quantised(node: HostNode, subgraph: Subgraph) -> bool:
+    if inner := subgraph.decompositions.get(node.index):
+        return any(_is_quantised(part, inner[0]) for part in inner[0].nodes.values())
+    return any(subgraph.tensors[index].quantization for index in (*node.inputs, *node.outputs) if index >= 0)
+
+
+def survey(subgraph: Subgraph, quantised: bool) -> Survey:
     """At the declared shapes, or with room along the free axes if that lets more nodes in.
 
     Converters declare 1 for an axis of any extent, which is too small for most filters.
     """
-    declared = Survey(subgraph)
+    declared = Survey(subgraph, quantised)
     roomy = {
         index: replace(
             x,
@@ -80,5 +89,5 @@ def survey(subgraph: Subgraph) -> Survey:
     }
     if not roomy:
         return declared
-    other = Survey(replace(subgraph, tensors=subgraph.tensors | roomy))
+    other = Survey(replace(subgraph, tensors=subgraph.tensors | roomy), quantised)
     return other if len(other.reasons) < len(declared.reasons) else declared

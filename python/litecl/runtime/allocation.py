@@ -6,9 +6,10 @@ from typing import Any
 
 import pyopencl as cl
 
-from litecl.errors import LiteclError
+from litecl.device.info import DeviceInfo
+from litecl.errors import LiteclError, OutOfMemory
 from litecl.graph.tensor import FLOAT16, Array
-from litecl.plan import Image, ImageShape, Plan, Region
+from litecl.plan import Image, ImageShape, Plan, Region, Weight
 
 _ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
 _TYPES = {
@@ -17,6 +18,20 @@ _TYPES = {
     "3d": cl.mem_object_type.IMAGE3D,
     "array": cl.mem_object_type.IMAGE2D_ARRAY,
 }
+
+
+def require_room(plan: Plan, device: DeviceInfo) -> None:
+    """Says at once what some drivers would say only after the build, at the first launch."""
+    weights = {x.key: x.tensor.size * x.dtype.itemsize for x in plan.arguments if isinstance(x, Weight)}
+    if (largest := max(weights.values(), default=0)) > device.max_allocation:
+        raise OutOfMemory(
+            f"the model has a weight of {largest:,} bytes, "
+            f"and {device.name} allows {device.max_allocation:,} in one piece"
+        )
+    if (total := plan.activation_bytes + sum(weights.values())) > device.global_memory:
+        raise OutOfMemory(
+            f"the model needs {total:,} bytes of memory, and {device.name} has {device.global_memory:,}"
+        )
 
 
 def _format(context: cl.Context, shape: ImageShape) -> cl.ImageFormat:

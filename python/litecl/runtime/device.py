@@ -18,16 +18,14 @@ import pyopencl as cl
 from litecl.device.info import DeviceInfo
 from litecl.errors import LiteclError, OutOfMemory
 from litecl.plan import Weight
-from litecl.runtime import cache
+from litecl.runtime import cache, forks, invokers
 from litecl.runtime.allocation import upload
 from litecl.runtime.loader import open_context
-from litecl.runtime.threads import for_each
+from litecl.runtime.threads import Background, for_each
 
 _log = logging.getLogger("litecl")
 _BUILD_OPTIONS = ["-w"]
-
-# PyOpenCL would keep pickles for every kernel in the user's home, and fail where it cannot write them.
-cl._PYOPENCL_NO_CACHE = True
+_RECENT_PROGRAMS = 8
 
 
 @contextmanager
@@ -35,8 +33,9 @@ def driver_errors(device: DeviceInfo, action: str) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        kind = OutOfMemory if isinstance(error, cl.MemoryError) else LiteclError
-        raise kind(f"{device.name} could not {action}: {_cause(error)}") from error
+        if isinstance(error, cl.MemoryError) or "OUT_OF_HOST_MEMORY" in str(error):
+            raise OutOfMemory(f"{device.name} ran out of memory and could not {action}: {error}") from error
+        raise LiteclError(f"{device.name} could not {action}: {_cause(error)}") from error
 
 
 def _cause(error: cl.Error) -> str:
@@ -53,15 +52,21 @@ class Resident:
 
 
 class Device:
-    def __init__(self, handle: cl.Device, info: DeviceInfo) -> None:
+    def __init__(self, handle: cl.Device, info: DeviceInfo, index: int) -> None:
+        invokers.keep_in_memory()
         self.info = info
+        self.index = index  # as the `device` option counts
         self.handle = handle
         with driver_errors(info, "be opened"):
             address = open_context(handle.int_ptr)
             self.context = cl.Context.from_int_ptr(address, retain=False) if address else cl.Context([handle])
         self._weights: WeakValueDictionary[object, Resident] = WeakValueDictionary()
         self._utilities: dict[str, cl.Program] = {}
+        # By their files. Drivers lose some memory with each program, so a model that is opened again
+        # and again must not make a new one each time.
+        self._recent: dict[Path, cl.Program] = {}
         self._building = threading.Lock()
+        forks.protect(self)
 
     def weights(self, weights: Iterable[Weight]) -> dict[object, Resident]:
         """By their keys. Several are packed at a time."""
@@ -89,17 +94,32 @@ class Device:
         driver = (info.name, info.platform_version, info.driver_version, info.vector_width)
         flags = (_BUILD_OPTIONS, os.environ.get("PYOPENCL_BUILD_OPTIONS"))
         path = cache_dir and cache.entry(cache_dir, "programs", f"{driver}{flags}{source}")
-        with self._building, driver_errors(info, "compile a program"):
-            if path and (binary := cache.read(path)):
-                try:
-                    return _build(cl.Program(self.context, [self.handle], [binary]))
-                except cl.Error as error:
-                    _log.info("rebuilding %s, which the driver refused: %s", path, error)
-            _log.info("compiling %d lines for %s", source.count("\n"), info.name)
-            program = _build(cl.Program(self.context, source))
-            if path:
-                cache.write(path, program.binaries[0])
+        if path and (program := self._recent.get(path)):
             return program
+        # No driver can be interrupted. So another thread builds, and after Ctrl-C still fills the cache.
+        return Background(lambda: self._load(source, path)).result()
+
+    def _load(self, source: str, path: Path | None) -> cl.Program:
+        with self._building, driver_errors(self.info, "compile a program"):
+            program = self._read(path) if path else None
+            if not program:
+                _log.info("compiling %d lines for %s", source.count("\n"), self.info.name)
+                program = _build(cl.Program(self.context, source))
+                if path:
+                    cache.write(path, program.binaries[0])
+            if path:
+                self._recent[path] = program
+                if len(self._recent) > _RECENT_PROGRAMS:
+                    del self._recent[next(iter(self._recent))]
+            return program
+
+    def _read(self, path: Path) -> cl.Program | None:
+        if binary := cache.read(path):
+            try:
+                return _build(cl.Program(self.context, [self.handle], [binary]))
+            except cl.Error as error:
+                _log.info("rebuilding %s, which the driver refused: %s", path, error)
+        return None
 
 
 def _build(program: cl.Program) -> cl.Program:

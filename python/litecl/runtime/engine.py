@@ -16,8 +16,10 @@ from litecl.errors import GroupTooLarge, OutOfMemory
 from litecl.graph.tensor import Graph
 from litecl.options import Options
 from litecl.plan import Plan
-from litecl.runtime import plan_cache
+from litecl.runtime import forks, plan_cache
+from litecl.runtime.allocation import require_room
 from litecl.runtime.executable import Executable
+from litecl.runtime.progress import busy
 from litecl.runtime.selection import choose_device
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ class Engine:
             self._tuner = Tuner(self.device, self.target, options)
         self._idle: deque[tuple[str, Executable]] = deque(maxlen=_MOST_IDLE)
         self._lock = threading.RLock()  # garbage collection can free a partition while it is held
+        forks.protect(self)
 
     def acquire(self, graph: Graph) -> Executable:
         with self._lock:
@@ -81,9 +84,12 @@ class Engine:
     def _build(self, graph: Graph, target: DeviceInfo, sharing: Sharing, choices: Choices) -> Executable:
         # Whatever changes a plan has to be among these arguments, which are the key that it is stored under.
         cache_dir = self.options.cache_dir
-        plan = plan_cache.stored(compile_graph, cache_dir, graph, target, self.options, choices, sharing)
+        with busy("litecl is planning the model"):
+            plan = plan_cache.stored(compile_graph, cache_dir, graph, target, self.options, choices, sharing)
+        require_room(plan, self.device.info)
         try:
-            return Executable(plan, self.device, cache_dir)
+            with busy(f"litecl is compiling the model for {self.device.info.name}"):
+                return Executable(plan, self.device, cache_dir)
         except GroupTooLarge as error:
             _log.info("%s; compiling for smaller groups", error)
             target = replace(target, max_group_size=error.allowed)

@@ -17,6 +17,8 @@ from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from litecl.runtime import forks
+
 _EXTRA_DRIVERS = "OCL_ICD_FILENAMES"
 
 _starting = threading.Lock()
@@ -24,6 +26,7 @@ _starting = threading.Lock()
 
 def start_drivers() -> None:
     """Loads every driver, once. PyOpenCL then lists them at no cost, and reports whatever went wrong."""
+    forks.require_own_drivers()
     with _starting:
         _start_drivers()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 from functools import cache
 from pathlib import Path
@@ -24,13 +25,16 @@ def choose_device(wanted: str, cache_dir: Path | None) -> Device:
     infos = [info for _, info in list_devices()]
     if not infos:
         raise LiteclError(f"no OpenCL device was found. {how_to_get_a_driver()}")
+    if worker := re.fullmatch(r"gpu:([0-9]+)", wanted):
+        peers = _peers(infos)
+        wanted = str(peers[int(worker[1]) % len(peers)]) if peers else "auto"
     listing = "; ".join(f"{index}: {info.name} ({info.platform})" for index, info in enumerate(infos))
     matching = [index for index, info in enumerate(infos) if _matches(wanted, index, info, len(infos))]
     if not matching and wanted == "auto":
         raise LiteclError(f"the only OpenCL devices are simulators ({listing}). {how_to_get_a_driver()}")
     if not matching:
         raise OptionError(
-            f"no device matches {wanted!r}; use auto, or an index or part of a name from: {listing}"
+            f"no device matches {wanted!r}; use auto, gpu:N, or an index or part of a name from: {listing}"
         )
 
     failures = []
@@ -53,13 +57,24 @@ def choose_device(wanted: str, cache_dir: Path | None) -> Device:
 def open_device(index: int, cache_dir: Path | None) -> Device:
     with _opening:
         if index not in _opened:
-            device = Device(*list_devices()[index])
+            device = Device(*list_devices()[index], index)
             if better := with_tensor_cores(device, cache_dir):
                 device.info = better
             else:
                 device.program(_PROBE, cache_dir)  # some drivers list a device and then compile nothing
             _opened[index] = device
         return _opened[index]
+
+
+def _peers(infos: list[DeviceInfo]) -> list[int]:
+    """The GPUs to spread work over: those of the strongest one's driver and kind. So none counts twice."""
+    gpus = {index: info for index, info in enumerate(infos) if info.kind == "gpu"}
+    best = max(gpus.values(), key=_strength, default=None)
+    return [
+        index
+        for index, info in gpus.items()
+        if best and (info.platform, info.unified_memory) == (best.platform, best.unified_memory)
+    ]
 
 
 def _matches(wanted: str, index: int, info: DeviceInfo, count: int) -> bool:

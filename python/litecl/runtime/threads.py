@@ -21,14 +21,18 @@ _BYTES_FOR_A_THREAD = 2 << 20
 class Background(Generic[R]):
     """A call that has started in a thread of its own."""
 
-    def __init__(self, call: Callable[[], R]) -> None:
+    def __init__(self, call: Callable[[], R], optional: bool = False) -> None:
+        """If the process may start no more threads, the call is made at once, or never if it is optional."""
         self._done = threading.Event()
         self._failure: BaseException | None = None
         try:
             # No daemon: a driver crashes if the process unloads it in the middle of a call.
             threading.Thread(target=self._run, args=(call,), name="litecl", daemon=False).start()
-        except RuntimeError:  # the process may start no more threads
-            self._run(call)
+        except RuntimeError:
+            if optional:
+                self._done.set()
+            else:
+                self._run(call)
 
     def _run(self, call: Callable[[], R]) -> None:
         try:
@@ -38,14 +42,18 @@ class Background(Generic[R]):
         finally:
             self._done.set()
 
-    def wait(self, seconds: float | None = None) -> bool:
-        """Whether the call has ended. Ctrl-C ends the wait but not the call."""
-        return self._done.wait(seconds)
+    def wait(self) -> None:
+        """Ctrl-C ends the wait but not the call."""
+        self._done.wait()
 
     def result(self) -> R:
+        """To be asked for once."""
         self.wait()
         if self._failure:
-            raise self._failure
+            try:
+                raise self._failure
+            finally:
+                self._failure = None  # its traceback holds this object, and all that the call had allocated
         return self._result
 
 

@@ -19,7 +19,7 @@ def devices(given: Given) -> Outcome:
     infos = [info for _, info in list_devices()]
     chosen, failure = None, None
     try:
-        chosen = choose_device(options.device, options.cache_dir).info
+        chosen = choose_device(options.device, options.cache_dir).index
     except LiteclError as error:
         if isinstance(error, OptionError) or not infos:
             raise
@@ -27,7 +27,7 @@ def devices(given: Given) -> Outcome:
 
     entries, rows, problems = [], [], []
     for index, info in enumerate(infos):
-        problem, selected = _problem(index, options.cache_dir), info is chosen
+        problem, selected = _problem(index, options.cache_dir), index == chosen
         entries.append(
             {
                 "index": index,

@@ -96,8 +96,11 @@ def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Laye
     return {job.key: Layer(job, extract(group.target, stored)) for group, job in jobs.items() if group.anchor}
 
 
-def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
-    """A plan that computes the layer once with each variant, into an output each, in launches of its own."""
+def compile_trials(layer: Layer, variants: Sequence[Variant], sharing: Sharing) -> Plan:
+    """A plan that computes the layer once with each variant in turn, into an output each.
+
+    Each body is a launch, or a level of a stamped one where the model's layers would share a launch.
+    """
     job, [root] = layer.job, layer.graph.outputs
     # Inputs and outputs are plain buffers. Copies give the layer the storage that it has in the model.
     plain = not job.traits.stores_halves and not job.traits.writes_texels
@@ -110,8 +113,10 @@ def compile_trials(layer: Layer, variants: Sequence[Variant]) -> Plan:
         job.device,
         job.traits,
         lambda twin: next(waiting).for_job(twin),
-        Sharing.NOTHING,
+        min(sharing, sharing_of(job.device)),
         also_stored=[] if plain else [*leaves.values(), *results],
+        stamped=True,
+        in_turn=True,
     )
 
 
@@ -123,6 +128,7 @@ def _compile(
     sharing: Sharing,
     also_stored: Sequence[Tensor] = (),
     stamped: bool = False,
+    in_turn: bool = False,
 ) -> Plan:
     outputs = _distinct(graph.outputs)
     jobs, wide = _jobs(outputs, also_stored, device, traits)
@@ -136,7 +142,7 @@ def _compile(
         return inner.get(tensor) or edge.get(tensor)
 
     bodies = [write_body(task.stage, task.threads, task.target, storage) for task in tasks.values()]
-    if sharing >= Sharing.LEVELS:
+    if sharing >= Sharing.LEVELS and not in_turn:
         bundles = schedule.pack(bodies, device, small=0 if traits.frugal else max(device.compute_units, 8))
     else:
         bundles = schedule.one_each(bodies)
@@ -144,10 +150,8 @@ def _compile(
     estimate = sum(task.nanoseconds for task in tasks.values())
     merged = sharing is Sharing.EVERYTHING and schedule.suits_one_launch(bundles, estimate, device)
     counters = placeholder((Counters.SIZE * merged,), UINT8)
-    levels, resident = [bundle.chains for bundle in bundles], device.compute_units
-    stamp_count = sum(
-        tickets_for(chain, resident) for level in levels for chain in level if merged and stamped
-    )
+    levels = [bundle.chains for bundle in bundles]
+    stamp_count = sum(tickets_for(chain, device) for level in levels for chain in level if merged and stamped)
     stamps = placeholder((Counters.STAMP * stamp_count,), UINT8)
     forms = {tensor: kept.image or kept.dtype for tensor, kept in inner.items()}
     layout = lay_out(

@@ -127,8 +127,20 @@ class Weight:
     def key(self) -> tuple[object, ...]:
         return (self.tensor.key, self.dtype, self.image)
 
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.size * self.dtype.itemsize
 
-Argument = Region | int | Image | Weight  # the integers are offsets
+
+@dataclass(frozen=True)
+class Gathered:
+    """A buffer of the plan's own with copies of weights, since each argument adds to the cost of a launch."""
+
+    weights: tuple[tuple[Weight, int], ...]  # and their offsets
+    size: int
+
+
+Argument = Region | int | Image | Weight | Gathered  # the integers are offsets
 
 
 class Demands(NamedTuple):
@@ -194,11 +206,18 @@ class Plan:
 
     @property
     def arguments(self) -> list[Argument]:
-        return [argument for launch in self.launches for argument in launch.arguments]
+        """With the weights of a `Gathered` one after it."""
+        found: list[Argument] = []
+        for argument in (x for launch in self.launches for x in launch.arguments):
+            found.append(argument)
+            found += [weight for weight, _ in argument.weights] if isinstance(argument, Gathered) else []
+        return found
 
     @property
     def activation_bytes(self) -> int:
-        return self.buffers[EDGE] + self.arena_bytes
+        """The device memory that it does not share with other plans."""
+        gathered = sum(x.size for x in self.arguments if isinstance(x, Gathered))
+        return self.buffers[EDGE] + self.arena_bytes + gathered
 
     def unmet_need(self, device: DeviceInfo) -> str | None:
         """Something that the plan needs and `device` lacks."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from litecl.codegen.body import Body
+from litecl.codegen.tickets import LARGEST_GATHERED
 from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
 from litecl.plan import Demands
@@ -70,7 +71,7 @@ def suits_one_launch(bundles: Sequence[Bundle], device_ns: float, device: Device
     if len(bundles) < _FEWEST_LEVELS or device_ns > _LONGEST_LEVEL_NS * len(bundles):
         return False
     bodies = [body for bundle in bundles for chain in bundle.chains for body in chain]
-    weights = {tensor for body in bodies for tensor in body.tensors if tensor.known}
+    weights = {x for body in bodies for x in body.tensors if x.known and x.nbytes > LARGEST_GATHERED}
     return (
         len({bundle.threads for bundle in bundles}) == 1
         and not any(body.features or body.demands.constant_arguments for body in bodies)

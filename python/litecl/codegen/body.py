@@ -29,7 +29,6 @@ Storages = Callable[[Tensor], Storage | None]
 # Stand-ins for what is known only once the whole body is written.
 _NAME, _PARAMETERS, _ARGUMENTS = "$name", "$parameters", "$arguments"
 _FETCHED = f"{_NAME}_fetched_t"
-_SMALL_WEIGHT = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def write_body(stage: Stage, threads: int, target: Tensor, storages: Storages) -
         scratch=stage.scratch,
         demands=reduce(Demands.plus, (storage.demands(x, x is target) for x, storage in tensors.items())),
         features=stage.features.union(*(storage.features for storage in tensors.values())),
-        streamed=tuple(x for x in tensors if x.known and (x in special or x.nbytes <= _SMALL_WEIGHT)),
+        streamed=tuple(x for x in tensors if x in special),
     )
 
 

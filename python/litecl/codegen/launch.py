@@ -22,6 +22,7 @@ _PRELUDES = {
     "images.cl": "_imagef(",
     "integers.cl": "dot4",
     "doubles.cl": "round_product(",
+    "halves.cl": "_HALVES(",
     "tensor.cl": "mma_",
 }
 
@@ -46,14 +47,13 @@ class Kernel:
 class Signature:
     """A kernel's parameters, made as its bodies ask for tensors."""
 
-    def __init__(self, places: Places, literal_offsets: bool = False) -> None:
-        self._literal_offsets = literal_offsets
+    def __init__(self, places: Places) -> None:
         self._places = places
         self._names: dict[object, str] = {}
         self.parameters: list[str] = []
         self.arguments: list[Argument] = []
 
-    def _parameter(self, key: object, type_name: str, stem: str, argument: Argument) -> str:
+    def parameter(self, key: object, type_name: str, stem: str, argument: Argument) -> str:
         if key not in self._names:
             self._names[key] = f"{stem}{len(self._names)}"
             self.parameters.append(f"{type_name} {self._names[key]}")
@@ -64,15 +64,13 @@ class Signature:
         type_name = storage.parameter(written)
         if tensor.known:
             weight = Weight(tensor, storage.dtype, storage.image)
-            return self._parameter((tensor, storage), type_name, "weight", weight)
+            return self.parameter((tensor, storage), type_name, "weight", weight)
         place = self._places(tensor)
         if isinstance(place, Image):
-            return self._parameter(tensor, type_name, "image", place)
+            return self.parameter(tensor, type_name, "image", place)
         region, start = place
-        arena = self._parameter(region, "__global char*", "arena", region)
-        if self._literal_offsets:
-            return f"({arena} + {start})"
-        offset = self._parameter(tensor, "const uint", "at", start // ARENA_UNIT)
+        arena = self.parameter(region, "__global char*", "arena", region)
+        offset = self.parameter(tensor, "const uint", "at", start // ARENA_UNIT)
         return f"({type_name})({arena} + (size_t){offset} * {ARENA_UNIT})"
 
     def references(self, body: Body) -> list[str]:

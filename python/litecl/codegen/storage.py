@@ -10,7 +10,7 @@ from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position
 from litecl.codegen.values import Vector
 from litecl.device.features import Feature
-from litecl.graph.tensor import FLOAT16, DType, Tensor
+from litecl.graph.tensor import FLOAT16, UINT32, DType, Tensor
 from litecl.plan import Demands, ImageShape
 
 Piece = tuple[Vector, str]  # a value, and its type
@@ -83,6 +83,8 @@ class Buffer(Storage):
     def load(self, name: str, position: Position, vector: Vector, block: Block) -> str:
         offset = position.offset
         aligned = vector.width > 1 and offset.aligned(vector.width)
+        if self.dtype == FLOAT16 and aligned and vector.width <= 8:
+            return f"LOAD_HALVES({vector.width}, {self.space}, {_words(vector)}, {name} + ({offset}))"
         if self.dtype == FLOAT16:
             return f"vload{'a' * aligned}_half{vector.suffix}(0, {name} + ({offset}))"
         if vector.width == 1:
@@ -95,7 +97,9 @@ class Buffer(Storage):
         offset = position.offset
         for vector, value in pieces:
             aligned = vector.width > 1 and offset.aligned(vector.width)
-            if self.dtype == FLOAT16:
+            if self.dtype == FLOAT16 and aligned and vector.width <= 4:
+                block.line(f"STORE_HALVES({vector.width}, {_words(vector)}, {value}, {name} + ({offset}));")
+            elif self.dtype == FLOAT16:
                 block.line(f"vstore{'a' * aligned}_half{vector.suffix}_rte({value}, 0, {name} + ({offset}));")
             elif vector.width == 1:
                 block.line(f"{name}[{offset}] = {value};")
@@ -104,3 +108,7 @@ class Buffer(Storage):
             else:
                 block.line(f"vstore{vector.width}({value}, 0, {name} + ({offset}));")
             offset += vector.width
+
+
+def _words(halves: Vector) -> Vector:
+    return Vector(UINT32, halves.width // 2)

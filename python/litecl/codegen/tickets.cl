@@ -5,11 +5,11 @@
 {% if part | length == 1 %}
 {% set entry = part[0] %}
 kind = {{ entry.kind }}, needs = {{ entry.needs }}, tiles = {{ entry.tiles }}, stride = {{ entry.tickets }}, tile = ticket - {{ entry.first }};
-{% for name, pointer in entry.pointers.items() %}
-{{ name }} = (__global char*){{ pointer }};
+{% for pointer in entry.pointers %}
+at{{ loop.index0 }} = {{ pointer.offset }}u;{{ " base%d = %s;" % (loop.index0, pointer.base) if not bases[entry.kind][loop.index0] }}
 {% endfor %}
-{% for pointer, size in entry.coming %}
-prefetch_share((__global const char*){{ pointer }}, {{ size // 16 * 16 }}, tile, {{ entry.tickets }});
+{% for range in entry.coming if prefetches %}
+coming[{{ loop.index0 }}] = {{ range.base }}, skip[{{ loop.index0 }}] = {{ range.offset }}u, size[{{ loop.index0 }}] = {{ range.size }}u;
 {% endfor %}
 {% else %}
 {% set middle = part | length // 2 %}
@@ -22,7 +22,7 @@ if (ticket < {{ part[middle].first }}) {
 {% endmacro %}
 {% macro stamp(word, value="now()") %}
 {% if stamps %}
-if (tid == 0) ((__global ulong*){{ stamps }})[ticket * 4 + {{ word }}] = {{ value }};
+if (tid == 0) ((__global ulong*)({{ stamps | join(" + ") }}))[ticket * 4 + {{ word }}] = {{ value }};
 {% endif %}
 {% endmacro %}
 #if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
@@ -59,7 +59,7 @@ INLINE ulong now(void) { return 0; }
 
 {% for kind in kinds %}
 CALLED void {{ name }}_{{ loop.index0 }}(
-    {% for type, pointer in kind.parameters %}{{ type }} {{ pointer }}, {% endfor %}const int tile, __local char* scratch) {
+    {% for type in kind.types %}{{ type }} p{{ loop.index0 }}, {% endfor %}const int tile, __local char* scratch) {
   const int tid = get_local_id(0);
   {% for call in kind.calls %}
     {% if not loop.first %}
@@ -74,8 +74,8 @@ __kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1)))
 void {{ name }}({{ parameters | join(", ") }}) {
   __local float4 scratch[{{ scratch }}] __attribute__((aligned(32)));
   __local int drawn;
-  __global int* next = (__global int*)({{ control }});
-  __global int* done = (__global int*)({{ control }} + {{ done_offset }});
+  __global int* next = (__global int*)({{ control | join(" + ") }});
+  __global int* done = (__global int*)({{ control | join(" + ") }} + {{ done_offset }});
   const int tid = get_local_id(0);
   for (;;) {
     if (tid == 0) drawn = atomic_inc(next);
@@ -84,10 +84,19 @@ void {{ name }}({{ parameters | join(", ") }}) {
     if (ticket >= {{ total }}) break;
     {{ stamp(0, "get_group_id(0)") }}{{ stamp(1) }}
     int kind, needs, tiles, stride, tile;
-{% for pointer in pointers %}
-    __global char* {{ pointer }} = 0;
+{% for slot in range(slots) %}
+    __global char* base{{ slot }} = 0;
+    uint at{{ slot }} = 0;
 {% endfor %}
+{% if prefetches %}
+    __global char* coming[2] = { 0, 0 };
+    uint skip[2] = { 0, 0 }, size[2] = { 0, 0 };
+{% endif %}
     {{ look_up(entries) | trim | indent(4) }}
+{% if prefetches %}
+    prefetch_share(coming[0] + skip[0], size[0], tile, stride);
+    prefetch_share(coming[1] + skip[1], size[1], tile, stride);
+{% endif %}
 
     if (tid < 32) {  // a whole warp, which polls as one
       int polls = 0;
@@ -100,8 +109,9 @@ void {{ name }}({{ parameters | join(", ") }}) {
     for (; tile < tiles; tile += stride) {
       switch (kind) {
 {% for kind in kinds %}
+  {% set base = bases[loop.index0] %}
         case {{ loop.index0 }}:
-          {{ name }}_{{ loop.index0 }}({% for type, pointer in kind.parameters %}({{ type }}){{ pointer }}, {% endfor %}tile, (__local char*)scratch);
+          {{ name }}_{{ loop.index0 }}({% for type in kind.types %}({{ type }})({{ base[loop.index0] or "base%d" % loop.index0 }} + at{{ loop.index0 }}), {% endfor %}tile, (__local char*)scratch);
           break;
 {% endfor %}
       }

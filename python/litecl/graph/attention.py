@@ -14,6 +14,7 @@ from litecl.graph.blocks import Attention, Given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Conv, Softmax, Window
+from litecl.graph.strides import collapsed
 from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor
 
 _DEEPEST = 128  # of a head: a deeper one would not stay in registers
@@ -27,7 +28,16 @@ def fuse_attention(graph: Graph) -> Graph:
     for tensor in flow.order:
         if _is_product(tensor) and tensor not in rewrites and (found := _match(tensor, flow, outputs)):
             rewrites[found.last] = partial(_as_block, found)
-    return _merge_projections(rewritten(graph, rewrites)) if rewrites else graph
+    if not rewrites:
+        return graph
+    graph = _merge_projections(rewritten(graph, rewrites))
+    blocks = (x for x in Flow.of(graph).order if isinstance(x.op, Attention))
+    return rewritten(graph, {x: partial(_with_plain_views, x) for x in blocks})
+
+
+def _with_plain_views(block: Tensor, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+    *sides, scores = map(renewed, block.operands)
+    return replace(block, operands=(*map(collapsed, sides), scores))
 
 
 class _Match(NamedTuple):

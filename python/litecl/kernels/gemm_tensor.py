@@ -21,6 +21,7 @@ from litecl.kernels.variant import Job, Variant, ceil_div, next_power_of_two, po
 from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, TURN, WARPS, Mode
 
 _MOST_FRAGMENTS = 16  # of sums in a warp, for its registers
+_MOST_SPLIT_FRAGMENTS = 12
 _MOST_STAGES = 6
 _STAGE_WORDS = 8192  # so that three stages fit
 _MOST_FETCHES = 4
@@ -38,6 +39,7 @@ class Pipelined(Variant):
     warps_n: int
     tile_k: int
     splits: int = 1
+    depth: int = _MOST_STAGES
 
     @property
     def tile_m(self) -> int:
@@ -69,7 +71,7 @@ class Pipelined(Variant):
         words = _words(self.gemm, mode)
         steps = ceil_div(words, self.tile_k * self.splits)
         room = (self.job.device.local_memory - EXCHANGE_BYTES - 64) // self._stage_bytes
-        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, _MOST_STAGES)
+        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, self.depth)
 
     @property
     def _stage_bytes(self) -> int:
@@ -232,7 +234,8 @@ def candidates(job: Job) -> Iterator[Pipelined]:
     ]:
         for rows, columns, warps_m, warps_n in _LAYOUTS[tile_m, tile_n]:
             least = TURN * WARPS // (warps_m * warps_n)
-            if mostly_empty(least, max(words // splits, TURN)):
+            spills = _expected_mode(job) is Mode.SPLIT and rows * columns > _MOST_SPLIT_FRAGMENTS
+            if spills or mostly_empty(least, max(words // splits, TURN)):
                 continue
             deepest = min(256, next_power_of_two(words // splits), _STAGE_WORDS // (tile_m + tile_n))
             for tile_k in list(powers_of_two(max(deepest, least, 32), start=max(least, 32)))[-2:]:

@@ -1,6 +1,12 @@
-{# Copies a tensor that is all views and element-wise work, one vector for each thread. #}
-const int index = tile * THREADS + tid;
-if (index < ROWS * VECTORS) {
-  const int row = udiv(index, VECTORS), column = umod(index, VECTORS) * WIDTH;
-  store(input(row, column), row, column);
+{# Copies a tensor that is all views and element-wise work. A thread loads RUN vectors, and then stores them. #}
+vector_t values[RUN];
+#pragma unroll
+for (int i = 0; i < RUN; ++i) {
+  const int index = min((tile * RUN + i) * THREADS + tid, ROWS * VECTORS - 1);
+  values[i] = input(udiv(index, VECTORS), umod(index, VECTORS) * WIDTH);
+}
+#pragma unroll
+for (int i = 0; i < RUN; ++i) {
+  const int index = (tile * RUN + i) * THREADS + tid;
+  if (index < ROWS * VECTORS) store(values[i], udiv(index, VECTORS), umod(index, VECTORS) * WIDTH);
 }

@@ -11,7 +11,7 @@ import pyopencl as cl
 from litecl.device.quirks import Quirk, quirks_of
 from litecl.errors import GroupTooLarge, LiteclError
 from litecl.graph.tensor import Array
-from litecl.plan import EDGE, Counters, Image, Launch, Plan, Region, Weight
+from litecl.plan import EDGE, Counters, Gathered, Image, Launch, Plan, Region, Weight
 from litecl.runtime.allocation import Memory
 from litecl.runtime.device import Device, driver_errors
 from litecl.runtime.timing import BoundLaunch, time_launches
@@ -58,9 +58,20 @@ class Executable:
                     kernel.set_arg(index, self._memory.images[argument])
                 case Weight():
                     kernel.set_arg(index, self._weights[argument.key].memory)
+                case Gathered():
+                    kernel.set_arg(index, self._gather(argument))
                 case int():
                     kernel.set_arg(index, np.uint32(argument))
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
+
+    def _gather(self, gathered: Gathered) -> cl.Buffer:
+        self._gathered = cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY, gathered.size or 1)
+        for weight, offset in gathered.weights:
+            source = self._weights[weight.key].memory
+            assert isinstance(source, cl.Buffer)
+            cl.enqueue_copy(self._queue, self._gathered, source, dst_offset=offset, byte_count=weight.nbytes)
+        self._queue.finish()
+        return self._gathered
 
     def run(self, inputs: Sequence[memoryview], outputs: Sequence[memoryview]) -> None:
         if not self.plan.launches:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from litecl.compiler import Layer, compile_trials
+from litecl.device.features import sharing_of
 from litecl.graph.tensor import Array
 from litecl.kernels.variant import Variant
 from litecl.runtime.device import Device
@@ -24,7 +25,9 @@ class Trial:
         self._graph = layer.graph
         self._labels = [variant.label for variant in variants]
         self._tolerance = _TOLERANCE[layer.job.traits.precision]
-        self._executable = Executable(compile_trials(layer, variants), device, cache_dir=None)
+        sharing = sharing_of(device.info)  # which is EVERYTHING only where there is a clock for stamps
+        plan = compile_trials(layer, variants, sharing)
+        self._executable = Executable(plan, device, cache_dir=None)
 
     def seconds(self, repeats: int) -> list[float]:
         """Each variant's time on the device; infinity for one that disagrees."""
@@ -32,18 +35,31 @@ class Trial:
         inputs = [(random.random(x.size, np.float32) + 0.5).astype(x.dtype) for x in self._graph.inputs]
         [result] = self._graph.outputs
         outputs = [np.empty(result.size, result.dtype) for _ in self._labels]
-        self._executable.run(
-            [x.view(np.uint8).data for x in inputs], [x.view(np.uint8).data for x in outputs]
-        )
+        sent, received = ([x.view(np.uint8).data for x in arrays] for arrays in (inputs, outputs))
+        self._executable.run(sent, received)
 
         totals: dict[str, float] = defaultdict(float)
-        launches = self._executable.plan.launches
-        for launch, time in zip(launches, self._executable.time_launches(repeats), strict=True):
-            totals[launch.steps[0].kernel] += time
+        steps = [step for launch in self._executable.plan.launches for step in launch.steps]
+        for step, time in zip(steps, self._times(sent, received, repeats), strict=True):
+            totals[step.kernel] += time
         return [
             totals[label] if self._agrees(output, outputs[0]) else math.inf
             for label, output in zip(self._labels, outputs, strict=True)
         ]
+
+    def _times(self, inputs: list[memoryview], outputs: list[memoryview], repeats: int) -> list[float]:
+        """Each step's."""
+        executable = self._executable
+        if not (counters := executable.plan.counters):
+            return executable.time_launches(repeats)
+        runs = []
+        for _ in range(repeats):
+            executable.run(inputs, outputs)
+            stamps = executable.stamps()
+            runs.append(
+                np.diff(np.maximum.reduceat(stamps[:, 3], counters.firsts), prepend=stamps[:, 1].min())
+            )
+        return list(np.median(runs, axis=0) * 1e-9)
 
     def _agrees(self, output: Array, trusted: Array) -> bool:
         finite = np.isfinite(trusted)

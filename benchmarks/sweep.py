@@ -1,39 +1,57 @@
-"""Times many variants of every layer in a folder of models, as data for fit.py. Writes JSON lines."""
+"""Times many variants of every layer of some models, as data for fit.py. Writes JSON lines."""
 
 import argparse
 import json
 import multiprocessing
 import random
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import litecl
+from litecl import jobs
 from litecl.cli import models
 from litecl.compiler import layers
-from litecl.kernels.select import candidates
+from litecl.graph.blocks import Bottleneck
+from litecl.graph.bottleneck import fuse_bottlenecks
+from litecl.kernels.select import FAMILIES, candidates
+from litecl.kernels.variant import Standing, offers
 from litecl.runtime.trials import Trial
 
-BATCH = 12  # variants in one program
+BATCH = 10  # variants in one program
 
 
-def model_layers(files, **options):
-    """The distinct layers of some models, the engine, and the interpreters that own the weights."""
+def _biased(bias, graph, price, takes_halves):
+    return fuse_bottlenecks(graph, lambda x: price(x) + bias * isinstance(x.op, Bottleneck), takes_halves)
+
+
+def model_layers(file, **options):
+    """A model's distinct layers, fused and not, the engine, and the interpreter that owns the weights."""
     delegate = litecl.load_delegate(**options)
-    engine, found, interpreters = delegate._delegate.engine, {}, []
-    engine.acquire = lambda graph: found.update(
-        layers(graph, engine.target, engine.options)
-    )  # and compile nothing
-    for file in files:
-        interpreters.append(models.delegated(file, delegate))
-        interpreters[-1].allocate_tensors()
-    return found, engine, interpreters
+    engine, found = delegate._delegate.engine, {}
+
+    def collect(graph):  # and compile nothing
+        for bias in (1e9, -1500):
+            with mock.patch.object(jobs, "fuse_bottlenecks", partial(_biased, bias)):
+                found.update(layers(graph, engine.target, engine.options))
+
+    engine.acquire = collect
+    interpreter = models.delegated(file, delegate)
+    interpreter.allocate_tensors()
+    return found, engine, interpreter
 
 
-def work(number, arguments, timing, deadline):
-    found, engine, _interpreters = model_layers(sorted(arguments.folder.glob("*.tflite")))
+def work(case, arguments, timing, deadline):
+    file, _, precision = case.partition(":")
+    precision = precision or "fp32"
+    found, engine, _interpreter = model_layers(Path(file), precision=precision)
     choice, batches = random.Random(arguments.seed), []
-    for key, layer in list(found.items())[number :: arguments.processes]:
-        best, *rest = sorted(candidates(layer.job), key=lambda variant: variant.cost)
+    for key, layer in found.items():
+        families = {type(v) for v in offers(layer.job, FAMILIES) if v.standing < Standing.TUNING_ONLY}
+        best, *rest = sorted(
+            (v for v in candidates(layer.job) if type(v) in families), key=lambda variant: variant.cost
+        )
         # The better the cost model likes a variant, the sooner it tends to be tried.
         order = sorted(range(len(rest)), key=lambda rank: (rank + 3) * choice.random() ** arguments.spread)
         for start in range(0, max(len(order), 1), BATCH - 1):
@@ -42,27 +60,25 @@ def work(number, arguments, timing, deadline):
         if time.time() > deadline:
             return
         trial = Trial(found[key], variants, engine.device)
-        with timing, arguments.output.open("a") as file:
+        with timing, arguments.output.open("a") as output:
             times = dict(zip((variant.label for variant in variants), trial.seconds(5), strict=True))
-            print(json.dumps({"job": key, "seconds": times}), file=file)
+            line = {"model": Path(file).name, "precision": precision, "job": key, "seconds": times}
+            print(json.dumps(line), file=output)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds the .tflite files")
     parser.add_argument("output", type=Path)
+    parser.add_argument("cases", nargs="+", metavar="MODEL[:PRECISION]", help="each gets a process")
     parser.add_argument("--seconds", type=float, default=120)
-    parser.add_argument(
-        "--processes", type=int, default=1, help="that compile at once; only one times at a time"
-    )
     parser.add_argument(
         "--spread", type=float, default=2, help="0 goes by the cost model, and more is more random"
     )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     context = multiprocessing.get_context("spawn")
-    shared = (arguments, context.Lock(), time.time() + arguments.seconds)
-    workers = [context.Process(target=work, args=(number, *shared)) for number in range(arguments.processes)]
+    shared = (arguments, context.Lock(), time.time() + arguments.seconds)  # only one times at a time
+    workers = [context.Process(target=work, args=(case, *shared)) for case in arguments.cases]
     for worker in workers:
         worker.start()
     for worker in workers:

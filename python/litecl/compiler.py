@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from litecl import schedule
 from litecl.codegen.body import write_body
@@ -18,11 +18,8 @@ from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits, traits_of
 from litecl.errors import LiteclError
 from litecl.graph import views
-from litecl.graph.attention import fuse_attention
 from litecl.graph.effort import effort
-from litecl.graph.fusion import Group, fuse
-from litecl.graph.normalisation import fuse_normalisations
-from litecl.graph.precision import must_stay_wide
+from litecl.graph.fusion import Group
 from litecl.graph.tensor import (
     FLOAT16,
     FLOAT32,
@@ -33,10 +30,9 @@ from litecl.graph.tensor import (
     extract,
     placeholder,
     rebuild,
-    topological,
 )
+from litecl.jobs import jobs_for, with_blocks
 from litecl.kernels import map as plain_map
-from litecl.kernels import warp
 from litecl.kernels.select import Choices, select
 from litecl.kernels.variant import Job, Variant
 from litecl.memory.layout import footprint, lay_out, pitch
@@ -77,21 +73,20 @@ def compile_graph(
     chosen: dict[tuple[str, bool], Variant] = {}
 
     def choose(job: Job) -> Variant:
-        kind = (job.key, job.reads_halves)
-        if kind not in chosen:  # networks repeat their layers
-            chosen[kind] = select(job, choices or {})
-        return chosen[kind].for_job(job)
+        if job.kind not in chosen:  # networks repeat their layers
+            chosen[job.kind] = select(job, choices or {})
+        return chosen[job.kind].for_job(job)
 
     traits = traits_of(device, options.precision, options.storage)
     sharing = Sharing.NOTHING if device.is_cpu else min(sharing, sharing_of(device))
-    return _compile(_with_blocks(graph, device, traits), device, traits, choose, sharing, stamped=stamped)
+    return _compile(with_blocks(graph, device, traits), device, traits, choose, sharing, stamped=stamped)
 
 
 def layers(graph: Graph, device: DeviceInfo, options: Options) -> dict[str, Layer]:
     """A layer for each distinct job of `graph`, by the job's key."""
     traits = traits_of(device, options.precision, options.storage)
-    graph = _with_blocks(graph, device, traits)
-    jobs, _ = _jobs(_distinct(graph.outputs), (), device, traits)
+    graph = with_blocks(graph, device, traits)
+    jobs, _ = jobs_for(_distinct(graph.outputs), (), device, traits)
     stored = {*graph.inputs, *(group.target for group in jobs)}
     return {job.key: Layer(job, extract(group.target, stored)) for group, job in jobs.items() if group.anchor}
 
@@ -112,7 +107,7 @@ def compile_trials(layer: Layer, variants: Sequence[Variant], sharing: Sharing) 
         graph,
         job.device,
         job.traits,
-        lambda twin: next(waiting).for_job(twin),
+        lambda twin: next(waiting).for_job(replace(twin, reads_halves=job.reads_halves)),
         min(sharing, sharing_of(job.device)),
         also_stored=[] if plain else [*leaves.values(), *results],
         stamped=True,
@@ -131,7 +126,7 @@ def _compile(
     in_turn: bool = False,
 ) -> Plan:
     outputs = _distinct(graph.outputs)
-    jobs, wide = _jobs(outputs, also_stored, device, traits)
+    jobs, wide = jobs_for(outputs, also_stored, device, traits)
     edge: dict[Tensor, Storage] = {tensor: Buffer(tensor.dtype) for tensor in (*graph.inputs, *outputs)}
     tasks = {task.target: task for task in _tasks(jobs, graph, choose)}
     inner = {x: _storage(task, x in wide, device, traits) for x, task in tasks.items() if x not in edge}
@@ -208,36 +203,6 @@ def _distinct(outputs: Iterable[Tensor]) -> list[Tensor]:
         shared = output.known or isinstance(output.op, Input) or output in result
         result[views.copy(output) if shared else output] = None
     return list(result)
-
-
-def _with_blocks(graph: Graph, device: DeviceInfo, traits: Traits) -> Graph:
-    graph = fuse_normalisations(graph)
-    return fuse_attention(graph) if device.tensor_cores and traits.group_size == warp.THREADS else graph
-
-
-def _jobs(
-    outputs: Sequence[Tensor], also_stored: Sequence[Tensor], device: DeviceInfo, traits: Traits
-) -> tuple[dict[Group, Job], set[Tensor]]:
-    """A job for each tensor that is stored, and the tensors that are floats even where halves are allowed."""
-    groups = fuse([x for x in (*also_stored, *outputs) if x.size], traits.launch_loads)
-    wide = must_stay_wide(outputs) | set(outputs) if traits.stores_halves else set()
-    stored = {group.target for group in groups}
-    jobs = {}
-    for group in groups:
-        halves = traits.stores_halves and bool(group.anchor and _reads_halves(group.anchor, stored, wide))
-        jobs[group] = Job(group.anchor or group.target, device, traits, reads_halves=halves)
-    return jobs, wide
-
-
-def _reads_halves(anchor: Tensor, stored: Container[Tensor], wide: Container[Tensor]) -> bool:
-    """Whether all that it reads but for weights is stored as halves, and so may be multiplied as halves."""
-    sources = topological(
-        anchor.operands, stop=lambda x: x.known or x in stored or not isinstance(x.op, views.View)
-    )
-    return all(
-        x.dtype == FLOAT32 and x not in wide if x in stored else x.known or isinstance(x.op, views.View)
-        for x in sources
-    )
 
 
 def _tasks(jobs: Mapping[Group, Job], graph: Graph, choose: Callable[[Job], Variant]) -> Iterator[_Task]:

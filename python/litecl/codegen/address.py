@@ -7,7 +7,7 @@ from typing import NamedTuple
 from litecl.codegen.block import Block
 from litecl.codegen.expression import Lookup
 from litecl.codegen.position import Index, Position
-from litecl.codegen.request import Request, pads_with_zeros
+from litecl.codegen.request import Request
 from litecl.graph import views
 from litecl.graph.tensor import INT8, DType, Tensor
 
@@ -47,7 +47,7 @@ def _under(request: Request, inside: list[str], block: Block) -> list[Index] | N
             return request.under_affine(op)
         case views.Mirror():
             return request.under_mirror(op, block)
-        case views.Pad() if pads_with_zeros(request.tensor) and (found := request.under_pad(op)):
+        case views.Pad() if views.pads_with_zeros(request.tensor) and (found := request.under_pad(op)):
             inside += found[1]
             return found[0]
         case views.Pack():

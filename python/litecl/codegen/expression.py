@@ -7,7 +7,7 @@ from functools import singledispatchmethod
 
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position, lane_axis
-from litecl.codegen.request import Request, pads_with_zeros
+from litecl.codegen.request import Request
 from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector, literal, pieces
 from litecl.graph import views
@@ -102,7 +102,7 @@ class Expression:
         if not (found := request.under_pad(op)):
             return None
         coordinates, inside = found
-        if pads_with_zeros(request.tensor) and (stored := self._lookup(source)):
+        if views.pads_with_zeros(request.tensor) and (stored := self._lookup(source)):
             storage, name = stored
             free = all(storage.zero_beyond(axis) for axis, margin in enumerate(op.margins) if any(margin))
             if free and (value := storage.load_at(name, coordinates, request.vector, self._block)):

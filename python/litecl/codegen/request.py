@@ -67,8 +67,3 @@ class Request:
                 call = f"mirror({coordinates[axis] + -margin[0]}, {extent}, {int(op.repeat_edge)})"
                 coordinates[axis] = Index.named(block.let("int", call))
         return coordinates
-
-
-def pads_with_zeros(tensor: Tensor) -> bool:
-    fill = tensor.operands[1]
-    return fill.known and not fill.evaluate()

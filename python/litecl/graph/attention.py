@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from litecl.graph import elementwise as ew
 from litecl.graph import views
-from litecl.graph.blocks import Attention, Given
+from litecl.graph.blocks import Attention, from_given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Conv, Softmax, Window
@@ -117,12 +117,8 @@ def _as_block(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
     _, values = _sides(replace(found.last, operands=tuple(map(renewed, found.last.operands))))
     values = views.transpose(values, (0, 2, 1))
     heads, rows, _ = queries.shape
-    products, *rest = found.scores
-    inside = {products: Tensor(Given(0), (), products.shape, FLOAT32)}
-    for tensor in rest:
-        operands = (inside.get(x) or _plainest(renewed(x)) for x in tensor.operands)
-        inside[tensor] = replace(tensor, operands=tuple(operands))
-    scores = views.reshape(inside[found.scores[-1]], (heads, rows, keys.shape[1]))
+    scores = from_given(found.scores, lambda x: _plainest(renewed(x)))
+    scores = views.reshape(scores, (heads, rows, keys.shape[1]))
     shape = (rows, heads, values.shape[2])
     block = Tensor(Attention(found.beta), (queries, keys, values, scores), shape, FLOAT32)
     return views.reshape(block, found.last.shape)

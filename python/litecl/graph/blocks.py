@@ -5,10 +5,11 @@ That work is among their operands. It starts from `Given` tensors, whose values 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from litecl.graph.heavy import Combiner, Heavy
+from litecl.graph.heavy import Combiner, Heavy, Window
 from litecl.graph.tensor import Op, Tensor, topological
 
 
@@ -47,6 +48,36 @@ class Attention(Heavy):
     def operations(self, result: Tensor) -> int:
         queries, _, values, scores = result.operands
         return scores.size * (queries.shape[2] + values.shape[2])
+
+
+@dataclass(frozen=True)
+class Bottleneck(Heavy):
+    """A depthwise convolution and a pointwise one, perhaps after another that widens the channels.
+
+    The operands are the padded input, the depthwise filters, what is made of their sums `Given(0)`, and
+    the pointwise filters as a matrix. With a first convolution, the input is its patches as channels, and
+    its matrix and what is made of its sums follow. Zeros lie around that, from `corner` before it on.
+    """
+
+    window: Window
+    corner: tuple[int, int] = (0, 0)
+    halves: bool = False  # whether its products may be of halves
+
+    def reads(self, result: Tensor, operand: int) -> int:
+        return 2 * result.operands[operand].size  # neighbouring tiles overlap
+
+    def operations(self, result: Tensor) -> int:
+        source, _, filtered, _, *expansion = result.operands
+        first = expansion[1].size * source.shape[-1] if expansion else 0
+        return first + filtered.size * (math.prod(self.window.size) + result.shape[-1])
+
+
+def from_given(run: Sequence[Tensor], outside: Callable[[Tensor], Tensor]) -> Tensor:
+    """The last of some maps and reshapes, with `Given(0)` for the first, and `outside` of all else."""
+    inside = {run[0]: Tensor(Given(0), (), run[0].shape, run[0].dtype)}
+    for tensor in run[1:]:
+        inside[tensor] = replace(tensor, operands=tuple(inside.get(x) or outside(x) for x in tensor.operands))
+    return inside[run[-1]]
 
 
 def inside_kernels(order: Iterable[Tensor]) -> set[Tensor]:

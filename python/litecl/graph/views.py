@@ -113,6 +113,11 @@ def is_uniform(tensor: Tensor) -> bool:
     return tensor.known and tensor.size == 1
 
 
+def pads_with_zeros(padded: Tensor) -> bool:
+    fill = padded.operands[1]
+    return fill.known and not fill.evaluate()
+
+
 def replace_axis(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 

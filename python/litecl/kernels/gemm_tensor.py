@@ -70,7 +70,7 @@ class Pipelined(Variant):
         """Steps, the turns of each, and stages in local memory."""
         words = _words(self.gemm, mode)
         steps = ceil_div(words, self.tile_k * self.splits)
-        room = (self.job.device.local_memory - EXCHANGE_BYTES - 64) // self._stage_bytes
+        room = warp.scratch_room(self.job) // self._stage_bytes
         return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, self.depth)
 
     @property
@@ -82,13 +82,13 @@ class Pipelined(Variant):
 
     @property
     def fits(self) -> bool:
-        return self._scratch(2) + EXCHANGE_BYTES + 64 <= self.job.device.local_memory
+        return self._scratch(2) <= warp.scratch_room(self.job)
 
     def work(self) -> list[Work]:
-        gemm, mode = self.gemm, _expected_mode(self.job)
+        gemm, mode = self.gemm, warp.expected_mode(self.job)
         steps, turns, stages = self._pipeline(mode)
         left, right = (ceil_div(rows * self.tile_k, 4 * THREADS) for rows in (self.tile_m, self.tile_n))
-        width = _chunk_width(mode)
+        width = mode.chunk_width
         pieces = width // math.gcd(width, gemm.channels)
         matrices, sums = 2 * self.rows + self.columns, self.rows * self.columns
         splitting = (16 * matrices + 4 * sums) * (mode is Mode.SPLIT)
@@ -112,11 +112,9 @@ class Pipelined(Variant):
 
     def stages(self) -> list[Stage]:
         job, gemm, result = self.job, self.gemm, self.job.tensor
-        mode = _expected_mode(job)
-        if mode is Mode.F16 and job.filter_type(result.operands[1]) == FLOAT32 and result.operands[1].known:
-            mode = Mode.TF32  # halves cannot hold these weights
+        mode = warp.expected_mode(job)
         steps, turns, stages = self._pipeline(mode)
-        width, element = _chunk_width(mode), FLOAT16 if mode is Mode.F16 else result.dtype
+        width, element = mode.chunk_width, FLOAT16 if mode is Mode.F16 else result.dtype
         left = views.reshape(gemm.left(result), (gemm.groups, gemm.m, gemm.k))
         filters = views.reshape(result.operands[1], (gemm.groups, gemm.n, gemm.k))
         right = job.read_filters(
@@ -165,18 +163,8 @@ class Pipelined(Variant):
         return split_stages(job, stage, self.splits)
 
 
-def _expected_mode(job: Job) -> Mode:
-    if job.tensor.dtype != FLOAT32:
-        return Mode.S8
-    return Mode.F16 if job.reads_halves else warp.float_mode(job)
-
-
-def _chunk_width(mode: Mode) -> int:
-    return 8 if mode is Mode.F16 else 4
-
-
 def _words(gemm: Gemm, mode: Mode) -> int:
-    return ceil_div(4 * gemm.k, _chunk_width(mode))
+    return ceil_div(4 * gemm.k, mode.chunk_width)
 
 
 def _tiles(gemm: Gemm, tile_m: int, tile_n: int) -> int:
@@ -213,7 +201,7 @@ def applies(job: Job) -> bool:
 
 def candidates(job: Job) -> Iterator[Pipelined]:
     gemm, units = Gemm.of(job.tensor), job.device.compute_units
-    words = _words(gemm, _expected_mode(job))
+    words = _words(gemm, warp.expected_mode(job))
 
     def bytes_through_a_unit(shape: tuple[int, int, int]) -> float:
         tile_m, tile_n, splits = shape
@@ -234,7 +222,7 @@ def candidates(job: Job) -> Iterator[Pipelined]:
     ]:
         for rows, columns, warps_m, warps_n in _LAYOUTS[tile_m, tile_n]:
             least = TURN * WARPS // (warps_m * warps_n)
-            spills = _expected_mode(job) is Mode.SPLIT and rows * columns > _MOST_SPLIT_FRAGMENTS
+            spills = warp.expected_mode(job) is Mode.SPLIT and rows * columns > _MOST_SPLIT_FRAGMENTS
             if spills or mostly_empty(least, max(words // splits, TURN)):
                 continue
             deepest = min(256, next_power_of_two(words // splits), _STAGE_WORDS // (tile_m + tile_n))
@@ -242,3 +230,5 @@ def candidates(job: Job) -> Iterator[Pipelined]:
                 variant = Pipelined(job, gemm, rows, columns, warps_m, warps_n, tile_k, splits)
                 if variant.fits:
                     yield variant
+                    if job.tuning and variant._pipeline(warp.expected_mode(job))[2] > 3:
+                        yield replace(variant, depth=3)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from litecl.kernels import (
     attention,
+    bottleneck,
     depthwise,
     gemm_blocked,
     gemm_direct,
@@ -32,6 +33,7 @@ FAMILIES: tuple[Family, ...] = (
     normalise,
     softmax,
     attention,
+    bottleneck,
     sequence,
     recurrent,
 )

@@ -14,11 +14,10 @@ from litecl.codegen.storage import Buffer
 from litecl.device.info import DeviceInfo
 from litecl.device.traits import Traits
 from litecl.graph.heavy import Conv, Depthwise
+from litecl.graph.precision import fit_in_halves
 from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Op, Tensor
 from litecl.graph.widening import in_nibbles, widen
 from litecl.kernels.cost import Work, estimate
-
-_HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight: any lower, and the others become subnormal
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,19 @@ class Job:
         settings = ",".join(f"{name}={value}" for name, value in _settings(op))
         return f"{type(op).__name__}({settings}) {operands}"
 
+    @property
+    def kind(self) -> tuple[str, bool]:
+        """The same for jobs that have the same variants."""
+        return self.key, self.reads_halves
+
     def vector_width(self, extent: int) -> int:
         """The device's vector width, or less for a row that would fill no more than half of it."""
         return min(self.traits.vector_width, next_power_of_two(extent))
 
     def filter_type(self, filters: Tensor) -> DType:
         """Halves, if the precision allows them and they can hold these weights."""
-        if not (self.traits.stores_halves and filters.known and filters.dtype == FLOAT32):
-            return filters.dtype
-        values = filters.evaluate()
-        largest = max(values.max(), -values.min())
-        return FLOAT16 if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else FLOAT32
+        narrow = self.traits.stores_halves and filters.known and filters.dtype == FLOAT32
+        return FLOAT16 if narrow and fit_in_halves(filters) else filters.dtype
 
     def read_filters(self, packed: Tensor, width: int) -> Read:
         """An accessor in the result's type for a view of the filters, which stay narrow in memory."""

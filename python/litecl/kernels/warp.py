@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from litecl.graph.tensor import FLOAT32
 from litecl.kernels.variant import Job
 
 THREADS = 256
@@ -25,9 +26,25 @@ class Mode(StrEnum):
         """Instructions for 16 rows by 8 columns in a turn."""
         return 4 if self is Mode.SPLIT else 2
 
+    @property
+    def chunk_width(self) -> int:
+        """Elements of an operand in 16 bytes. Four bytes count as one, as they come packed."""
+        return 8 if self is Mode.F16 else 4
+
 
 def usable(job: Job) -> bool:
     return job.device.tensor_cores and job.threads == THREADS
+
+
+def scratch_room(job: Job) -> int:
+    return job.device.local_memory - EXCHANGE_BYTES - 64  # the wrapper needs a little
+
+
+def expected_mode(job: Job) -> Mode:
+    """For operands that come straight from memory."""
+    if job.tensor.dtype != FLOAT32:
+        return Mode.S8
+    return Mode.F16 if job.reads_halves else float_mode(job)
 
 
 def float_mode(job: Job) -> Mode:

@@ -59,9 +59,9 @@ class Trial:
             runs.append(
                 np.diff(np.maximum.reduceat(stamps[:, 3], counters.firsts), prepend=stamps[:, 1].min())
             )
-        return list(np.median(runs, axis=0) * 1e-9)
+        return [float(time) * 1e-9 for time in np.median(runs, axis=0)]
 
     def _agrees(self, output: Array, trusted: Array) -> bool:
         finite = np.isfinite(trusted)
-        distance = np.linalg.norm(output[finite] - trusted[finite])
-        return bool(distance <= self._tolerance * np.linalg.norm(trusted[finite]))
+        ours, theirs = (x[finite].astype(np.float64) for x in (output, trusted))
+        return bool(np.linalg.norm(ours - theirs) <= self._tolerance * np.linalg.norm(theirs))

@@ -1,0 +1,234 @@
+"""Expansion, depthwise filter and projection in one body, with the wide tensors between them never stored."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from litecl.codegen.stage import Read, Stage, Write
+from litecl.codegen.storage import Buffer
+from litecl.codegen.values import Vector
+from litecl.graph import views
+from litecl.graph.blocks import Bottleneck, givens
+from litecl.graph.tensor import FLOAT16, FLOAT32, Tensor
+from litecl.kernels import warp
+from litecl.kernels.cost import Work
+from litecl.kernels.variant import Job, Variant, ceil_div
+from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, WARPS, Mode
+
+_MOST_PASSES = 4  # vectors that a thread stores
+_EDGES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
+_SHORTLIST = 3  # tile shapes that the cost model looks at
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """Of one tile. Rows in local memory are counted in chunks of 16 bytes."""
+
+    halo: tuple[int, int]
+    pixels: int
+    tile_n: int
+    first_turns: int  # of the expansion, or 0
+    turns: int
+    slices: int
+    wide_pitch: int
+    places: dict[str, int]
+    chunks: int
+
+
+@dataclass(frozen=True)
+class InLocalMemory(Variant):
+    height: int
+    width: int
+    parts: int  # into which the outputs are cut
+    block: int  # neighbours that a thread filters together
+
+    @property
+    def _op(self) -> Bottleneck:
+        assert isinstance(self.job.tensor.op, Bottleneck)
+        return self.job.tensor.op
+
+    @cached_property
+    def tiles(self) -> int:
+        batch, height, width, _ = self.job.tensor.shape
+        return batch * ceil_div(height, self.height) * ceil_div(width, self.width) * self.parts
+
+    def sizes(self, mode: Mode) -> _Sizes:
+        window, (source, taps, _, _, *expansion) = self._op.window, self.job.tensor.operands
+        rows, columns = (
+            (extent - 1) * stride + span
+            for extent, stride, span in zip(
+                (self.height, self.width), window.stride, window.span, strict=True
+            )
+        )
+        halo, pixels, channels = rows * columns, self.height * self.width, taps.shape[-1]
+        tile_n = _whole(ceil_div(self.job.tensor.shape[-1], self.parts))
+        turns = ceil_div(channels, 4 * mode.chunk_width)
+        first_turns = ceil_div(source.shape[-1], 4 * mode.chunk_width) * bool(expansion)
+        pieces = _whole(pixels) * tile_n // 256
+        slices = max(n for n in range(1, max(WARPS // pieces, 1) + 1) if turns % n == 0)
+        wide_pitch = ceil_div(channels, 4) | 4 * bool(expansion)  # two rows of a fragment miss each other
+        pitch, first_pitch = 4 * turns + 1, (4 * first_turns + 1) * bool(expansion)
+        lengths = {
+            "AT_TAPS": math.prod(window.size) * ceil_div(channels, 4),
+            "AT_PROJECTION": tile_n * pitch,
+            "AT_WIDE": max(halo * wide_pitch, slices * pixels * tile_n // 4),  # and later the sums
+            "AT_EXPANSION": _whole(channels) * first_pitch,
+            "AT_INPUT": _whole(halo) * first_pitch,
+        }
+        *starts, end = itertools.accumulate(lengths.values(), initial=0)
+        places = dict(zip(lengths, starts, strict=True))
+        places["AT_FILTERED"] = places["AT_EXPANSION"]  # which is done with by then
+        chunks = max(end, places["AT_FILTERED"] + _whole(pixels) * pitch)
+        return _Sizes((rows, columns), pixels, tile_n, first_turns, turns, slices, wide_pitch, places, chunks)
+
+    @cached_property
+    def expected(self) -> _Sizes:
+        return self.sizes(warp.expected_mode(self.job))
+
+    @property
+    def fits(self) -> bool:
+        sizes = self.expected
+        return 16 * sizes.chunks <= warp.scratch_room(self.job) and _passes(sizes) <= _MOST_PASSES
+
+    def work(self) -> list[Work]:
+        sizes, mode, window = self.expected, warp.expected_mode(self.job), self._op.window
+        source, taps = self.job.tensor.operands[:2]
+        halo, channels = math.prod(sizes.halo), taps.shape[-1]
+        expansions = ceil_div(_whole(halo) * _whole(channels) // 256, WARPS) * bool(sizes.first_turns)
+        projections = ceil_div(_whole(sizes.pixels) * sizes.tile_n // 256 * sizes.slices, WARPS)
+        turns = expansions * sizes.first_turns + projections * sizes.turns // sizes.slices
+        filters = ceil_div(sizes.pixels // self.block * sizes.turns * mode.chunk_width, THREADS)
+        columns = min((self.block - 1) * window.stride[1] + window.span[1], self.block * window.size[1])
+        weights = 4 * (sizes.tile_n * sizes.turns + channels * sizes.first_turns) + taps.size // 4
+        inputs = ceil_div(halo * (4 * sizes.first_turns or ceil_div(channels, 4)), THREADS)
+        pieces = mode.chunk_width // math.gcd(mode.chunk_width, source.shape[-1])
+        copies = ceil_div(weights, THREADS) + inputs * pieces
+        work = Work(
+            tiles=self.tiles,
+            arithmetic=turns * (80 if mode is Mode.SPLIT else 8)
+            + 60 * expansions
+            + filters * (30 + self.block * (20 + 4 * math.prod(window.size)))
+            + 16 * copies,
+            loads=copies,
+            lines=4 * copies,
+            trips=1 + (inputs - 1) // 3 * (pieces > 1 or (mode is Mode.F16 and not expansions)),
+            traffic=16 * (weights + inputs * THREADS),
+            stores=_passes(sizes),
+            local=4 * turns + 2 * expansions + filters * window.size[0] * (columns + window.size[1]),
+            registers=128,
+            scratch=16 * sizes.chunks,
+            products=2 * turns * mode.products,
+            barriers=3 + bool(expansions),
+        )
+        return [work]
+
+    def stages(self) -> list[Stage]:
+        tensor, op, mode = self.job.tensor, self._op, warp.expected_mode(self.job)
+        source, taps, filtered, projection, *expansion = tensor.operands
+        sizes, width = self.expected, mode.chunk_width
+        element = FLOAT16 if mode is Mode.F16 else FLOAT32
+
+        def matrix(x: Tensor, rows: int) -> Read:
+            return Read(
+                views.pad_to_multiple(x, {0: rows, 1: 4 * width}), width, Buffer(element), copied_as=element
+            )
+
+        flat_taps = views.reshape(taps, (math.prod(op.window.size), taps.shape[-1]))
+        reads = {
+            "input": Read(source, width, copied_as=element)
+            if expansion
+            else Read(source, 4, copied_as=FLOAT32),
+            "taps": Read(views.pad_to_multiple(flat_taps, {1: 4}), 4, copied_as=FLOAT32),
+            "filtered": Read(filtered, 4, given=(givens(filtered)[0],)),
+            "projection": matrix(projection, self.parts * sizes.tile_n),
+        }
+        if expansion:
+            filters, expanded = expansion
+            reads |= {
+                "expansion": matrix(filters, 16),
+                "expanded": Read(expanded, 4, given=(givens(expanded)[0],)),
+            }
+        pairs = {
+            ("IN_H", "IN_W"): source.shape[1:3],
+            ("OUT_H", "OUT_W"): tensor.shape[1:3],
+            ("FILTER_H", "FILTER_W"): op.window.size,
+            ("STRIDE_Y", "STRIDE_X"): op.window.stride,
+            ("DILATION_Y", "DILATION_X"): op.window.dilation,
+            ("CORNER_Y", "CORNER_X"): op.corner,
+            ("TILE_H", "TILE_W"): (self.height, self.width),
+            ("TILES_Y", "TILES_X"): (
+                ceil_div(tensor.shape[1], self.height),
+                ceil_div(tensor.shape[2], self.width),
+            ),
+            ("HALO_H", "HALO_W"): sizes.halo,
+        }
+        stage = Stage(
+            Path(__file__).with_suffix(".cl"),
+            tiles=self.tiles,
+            reads=reads,
+            write=Write(tensor, tensor.shape, 4, fetches=True),
+            constants={
+                **dict(pair for names, values in pairs.items() for pair in zip(names, values, strict=True)),
+                **sizes.places,
+                "THREADS": THREADS,
+                "EXPANDS": bool(expansion),
+                "DEPTH": source.shape[-1],
+                "CHANNELS": taps.shape[-1],
+                "N": tensor.shape[-1],
+                "TILE_N": sizes.tile_n,
+                "PARTS": self.parts,
+                "BLOCK": self.block,
+                "WIDTH": width,
+                "FIRST_TURNS": sizes.first_turns,
+                "TURNS": sizes.turns,
+                "SLICES": sizes.slices,
+                "WIDE_PITCH": sizes.wide_pitch,
+                "PASSES": _passes(sizes),
+                "SCRATCH": 16 * sizes.chunks,
+            },
+            types={"acc_t": Vector(FLOAT32, 4)},
+            snippets={"mode": mode},
+            scratch=16 * sizes.chunks + EXCHANGE_BYTES,
+        )
+        return [stage]
+
+
+def _whole(count: int) -> int:
+    """Products work on 16 pixels and 16 channels at a time."""
+    return ceil_div(count, 16) * 16
+
+
+def _passes(sizes: _Sizes) -> int:
+    return ceil_div(sizes.pixels * sizes.tile_n, 4 * THREADS)
+
+
+def applies(job: Job) -> bool:
+    return isinstance(job.tensor.op, Bottleneck) and warp.usable(job)
+
+
+def candidates(job: Job) -> Iterator[InLocalMemory]:
+    assert isinstance(job.tensor.op, Bottleneck)
+    (batch, rows, columns, outputs), window = job.tensor.shape, job.tensor.op.window
+
+    def halo_on_a_unit(shape: tuple[int, int]) -> int:
+        rounds = ceil_div(
+            batch * ceil_div(rows, shape[0]) * ceil_div(columns, shape[1]) * parts, job.device.compute_units
+        )
+        return rounds * (
+            24 + math.prod((e - 1) * s + w for e, s, w in zip(shape, window.stride, window.span, strict=True))
+        )
+
+    shapes = [(h, w) for h in _EDGES for w in _EDGES if h <= rows and w <= columns and h <= 2 * w]
+    for parts in (1, 2, 4, 8):
+        if (parts > 1 and outputs <= 16 * parts) or not InLocalMemory(job, 1, 1, parts, 1).fits:
+            continue
+        fitting = (x for x in sorted(shapes, key=halo_on_a_unit) if InLocalMemory(job, *x, parts, 1).fits)
+        for height, width in itertools.islice(fitting, _SHORTLIST * (1 + job.tuning)):
+            for block in range(1, 5):
+                if width % block == 0:
+                    yield InLocalMemory(job, height, width, parts, block)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from litecl.graph import elementwise as ew
 from litecl.graph import views
-from litecl.graph.blocks import Attention, Given
+from litecl.graph.blocks import Attention, from_given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Conv, Softmax, Window
+from litecl.graph.strides import collapsed
 from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor
 
 _DEEPEST = 128  # of a head: a deeper one would not stay in registers
@@ -27,7 +28,16 @@ def fuse_attention(graph: Graph) -> Graph:
     for tensor in flow.order:
         if _is_product(tensor) and tensor not in rewrites and (found := _match(tensor, flow, outputs)):
             rewrites[found.last] = partial(_as_block, found)
-    return _merge_projections(rewritten(graph, rewrites)) if rewrites else graph
+    if not rewrites:
+        return graph
+    graph = _merge_projections(rewritten(graph, rewrites))
+    blocks = (x for x in Flow.of(graph).order if isinstance(x.op, Attention))
+    return rewritten(graph, {x: partial(_with_plain_views, x) for x in blocks})
+
+
+def _with_plain_views(block: Tensor, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+    *sides, scores = map(renewed, block.operands)
+    return replace(block, operands=(*map(collapsed, sides), scores))
 
 
 class _Match(NamedTuple):
@@ -107,12 +117,8 @@ def _as_block(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
     _, values = _sides(replace(found.last, operands=tuple(map(renewed, found.last.operands))))
     values = views.transpose(values, (0, 2, 1))
     heads, rows, _ = queries.shape
-    products, *rest = found.scores
-    inside = {products: Tensor(Given(0), (), products.shape, FLOAT32)}
-    for tensor in rest:
-        operands = (inside.get(x) or _plainest(renewed(x)) for x in tensor.operands)
-        inside[tensor] = replace(tensor, operands=tuple(operands))
-    scores = views.reshape(inside[found.scores[-1]], (heads, rows, keys.shape[1]))
+    scores = from_given(found.scores, lambda x: _plainest(renewed(x)))
+    scores = views.reshape(scores, (heads, rows, keys.shape[1]))
     shape = (rows, heads, values.shape[2])
     block = Tensor(Attention(found.beta), (queries, keys, values, scores), shape, FLOAT32)
     return views.reshape(block, found.last.shape)

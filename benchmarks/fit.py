@@ -5,6 +5,7 @@ import json
 import statistics
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,35 +16,43 @@ from sweep import model_layers
 FOLDS = 5
 
 
-def read_samples(files, layers):
-    """For each job, the cost terms and the nanoseconds of each variant that was timed."""
-    times = defaultdict(lambda: defaultdict(list))
+class Sample(NamedTuple):
+    terms: np.ndarray
+    times: np.ndarray
+    variants: list
+
+
+def read_samples(files, folder, emulate):
+    """For each job, the cost terms and the nanoseconds of each variant that was timed; and the device."""
+    times = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for file in files:
         for line in map(json.loads, file.read_text().splitlines()):
-            for label, seconds in line["seconds"].items():
-                times[line["job"]][label].append(seconds * 1e9)
+            # Fewer would not have shared a launch.
+            for label, seconds in line["seconds"].items() if len(line["seconds"]) >= 4 else ():
+                times[line["model"], line["precision"]][line["job"]][label].append(seconds * 1e9)
     samples = []
-    for key, layer in layers.items():
-        job = layer.job
-        timed = [variant for variant in candidates(job) if variant.label in times[key]]
-        terms = [
-            np.sum([cost.terms(work, job.device, job.threads) for work in v.work()], axis=0) for v in timed
-        ]
-        if timed:
-            samples.append(
-                (np.array(terms), np.array([statistics.median(times[key][v.label]) for v in timed]))
-            )
-    return samples
+    for (model, precision), measured in times.items():
+        layers, engine, _interpreter = model_layers(folder / model, emulate=emulate, precision=precision)
+        for key, layer in layers.items():
+            timed = [variant for variant in candidates(layer.job) if variant.label in measured[key]]
+            terms = [
+                np.sum([cost.terms(work, engine.target, v.job.threads) for work in v.work()], axis=0)
+                for v in timed
+            ]
+            if timed:
+                medians = [statistics.median(measured[key][v.label]) for v in timed]
+                samples.append(Sample(np.array(terms), np.array(medians), timed))
+    return samples, engine.target
 
 
 def fit(samples):
     """Non-negative least squares on relative errors, in which variants count less the slower they are."""
     rows, targets = [], []
-    for terms, times in samples:
+    for terms, times, _ in samples:
         importance = (times.min() / times)[:, None] / np.sqrt(len(times))
         scaled, ones = terms / times[:, None] * importance, importance[:, 0]
-        # What all of a job's variants get wrong alike changes no choice, so most of it is forgiven.
-        shared = 0.8 * np.outer(ones, ones) / (ones @ ones)
+        # What all of a job's variants get wrong alike matters only for fusing, so half of it is forgiven.
+        shared = 0.5 * np.outer(ones, ones) / (ones @ ones)
         rows.append(scaled - shared @ scaled)
         targets.append(ones - shared @ ones)
     matrix, target = np.concatenate(rows), np.concatenate(targets)
@@ -57,7 +66,7 @@ def fit(samples):
 
 
 def chosen_and_best(samples, weights):
-    return np.array([(times[np.argmin(terms @ weights)], times.min()) for terms, times in samples])
+    return np.array([(times[np.argmin(terms @ weights)], times.min()) for terms, times, _ in samples])
 
 
 def main():
@@ -68,17 +77,14 @@ def main():
         "--emulate", default="none", help="the profile of the device, if it is not this machine's"
     )
     arguments = parser.parse_args()
-    layers, engine, _interpreters = model_layers(
-        sorted(arguments.folder.glob("*.tflite")), emulate=arguments.emulate
-    )
-    samples = read_samples(arguments.sweeps, layers)
+    samples, device = read_samples(arguments.sweeps, arguments.folder, arguments.emulate)
 
     unseen = [
         chosen_and_best(samples[fold::FOLDS], fit([s for i, s in enumerate(samples) if i % FOLDS != fold]))
         for fold in range(FOLDS)
     ]
-    current = chosen_and_best(samples, np.array(cost.CPU if engine.target.is_cpu else cost.GPU))
-    print(f"{len(samples)} layers, {sum(len(times) for _, times in samples)} variants")
+    current = chosen_and_best(samples, np.array(cost.weights_for(device)))
+    print(f"{len(samples)} layers, {sum(len(sample.times) for sample in samples)} variants")
     for name, pairs in (
         ("current weights", current),
         ("new weights, on layers left out", np.concatenate(unseen)),

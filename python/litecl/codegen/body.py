@@ -44,7 +44,6 @@ class Body:
     scratch: int
     demands: Demands
     features: frozenset[Feature]
-    streamed: tuple[Tensor, ...]  # weights that it reads whole, unlike a table in which it looks things up
 
 
 @cache
@@ -99,7 +98,6 @@ def write_body(stage: Stage, threads: int, target: Tensor, storages: Storages) -
         scratch=stage.scratch,
         demands=reduce(Demands.plus, (storage.demands(x, x is target) for x, storage in tensors.items())),
         features=stage.features.union(*(storage.features for storage in tensors.values())),
-        streamed=tuple(x for x in tensors if x in special),
     )
 
 

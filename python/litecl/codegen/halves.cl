@@ -1,5 +1,10 @@
 // NVIDIA's own functions move a vector of halves one element at a time.
 #if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+INLINE float from_halves(const ushort bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
 INLINE float2 from_halves2(const uint word) {
   float low, high;
   asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
@@ -16,8 +21,10 @@ INLINE float4 from_halves4(const uint2 words) { return (float4)(from_halves2(wor
 INLINE float8 from_halves8(const uint4 words) { return (float8)(from_halves4(words.lo), from_halves4(words.hi)); }
 INLINE uint2 to_halves4(const float4 x) { return (uint2)(to_halves2(x.lo), to_halves2(x.hi)); }
 #define LOAD_HALVES(width, space, words_t, at) from_halves##width(*(space const words_t*)(at))
+#define ONE_OF_HALVES(space, at) from_halves(*(space const ushort*)(at))
 #define STORE_HALVES(width, words_t, value, at) (*(__global words_t*)(at) = to_halves##width(value))
 #else
 #define LOAD_HALVES(width, space, words_t, at) vloada_half##width(0, at)
+#define ONE_OF_HALVES(space, at) vload_half(0, at)
 #define STORE_HALVES(width, words_t, value, at) vstorea_half##width##_rte(value, 0, at)
 #endif

@@ -85,6 +85,8 @@ class Buffer(Storage):
         aligned = vector.width > 1 and offset.aligned(vector.width)
         if self.dtype == FLOAT16 and aligned and vector.width <= 8:
             return f"LOAD_HALVES({vector.width}, {self.space}, {_words(vector)}, {name} + ({offset}))"
+        if self.dtype == FLOAT16 and vector.width == 1:
+            return f"ONE_OF_HALVES({self.space}, {name} + ({offset}))"
         if self.dtype == FLOAT16:
             return f"vload{'a' * aligned}_half{vector.suffix}(0, {name} + ({offset}))"
         if vector.width == 1:

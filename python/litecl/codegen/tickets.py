@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,20 +17,13 @@ from litecl.plan import Counters, Gathered, Weight
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a plan that takes this form needs a millisecond
 LARGEST_GATHERED = 1 << 20  # bytes of a weight that is copied rather than passed as an argument of its own
 _ALIGNMENT = 256
-_CACHED_WEIGHTS = 12 << 20  # with more bytes than this, each level asks for the weights of the next
 
 
 class _Pointer(NamedTuple):
-    """The two parts stay apart until the call. A compiler would make all the sums at once, and spill them."""
+    """The two parts stay apart until inside the call. A compiler would make all sums at once, and spill them."""
 
     base: str
     offset: int
-
-
-class _Range(NamedTuple):
-    base: str
-    offset: int
-    size: int
 
 
 class _Memory:
@@ -39,9 +32,9 @@ class _Memory:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._gathered: dict[object, tuple[Weight, int]] = {}
-        self.gathered_bytes = 0
+        self._gathered_bytes = 0
         self.signature = Signature(places)
-        self.weights = self.signature.parameter(Gathered, "__global char*", "weights", Gathered((), 0))
+        self._weights = self.signature.parameter(Gathered, "__global char*", "weights", Gathered((), 0))
 
     def activation(self, tensor: Tensor) -> _Pointer:
         place = self._places(tensor)
@@ -55,13 +48,13 @@ class _Memory:
         if weight.nbytes > LARGEST_GATHERED:
             return _Pointer(self.signature.parameter(weight.key, "__global char*", "weight", weight), 0)
         if weight.key not in self._gathered:
-            self._gathered[weight.key] = (weight, self.gathered_bytes)
-            self.gathered_bytes += weight.nbytes + -weight.nbytes % _ALIGNMENT
-        return _Pointer(self.weights, self._gathered[weight.key][1])
+            self._gathered[weight.key] = (weight, self._gathered_bytes)
+            self._gathered_bytes += weight.nbytes + -weight.nbytes % _ALIGNMENT
+        return _Pointer(self._weights, self._gathered[weight.key][1])
 
     @property
     def gathered(self) -> Gathered:
-        return Gathered(tuple(self._gathered.values()), self.gathered_bytes)
+        return Gathered(tuple(self._gathered.values()), self._gathered_bytes)
 
 
 class _Kind(NamedTuple):
@@ -69,43 +62,32 @@ class _Kind(NamedTuple):
 
     types: tuple[str, ...]
     calls: tuple[str, ...]
+    tiles: int
+    tickets: int
 
 
-@dataclass
-class _Entry:
+class _Entry(NamedTuple):
     """The tickets of one chain."""
 
     kind: int
     needs: int
     first: int
     tickets: int
-    tiles: int
     pointers: list[_Pointer]
-    coming: Sequence[_Range] = ()  # weights of the next level
 
 
-def _kind(chain: Chain) -> _Kind:
+def _kind(chain: Chain, tickets: int) -> _Kind:
     types: list[str] = []
     calls = []
     for body in chain:
         calls.append(f"{body.name}({', '.join(f'p{len(types) + i}' for i in range(len(body.tensors)))}")
         types += [storage.parameter(x is body.target) for x, storage in body.tensors.items()]
-    return _Kind(tuple(types), tuple(calls))
+    return _Kind(tuple(types), tuple(calls), chain[0].tiles, tickets)
 
 
 def tickets_for(chain: Chain, device: DeviceInfo) -> int:
     """At most one for each compute unit, and all with about as many tiles."""
     return math.ceil(chain[0].tiles / math.ceil(chain[0].tiles / device.compute_units))
-
-
-def _largest_streamed(level: Sequence[Chain], memory: _Memory) -> list[_Range]:
-    found = [
-        _Range(*memory.pointer(x, body.tensors[x]), x.size * body.tensors[x].dtype.itemsize // 16 * 16)
-        for chain in level
-        for body in chain
-        for x in body.streamed
-    ]
-    return sorted((x for x in found if x.base != memory.weights), key=lambda x: x.size)[-1:]
 
 
 def write_ticket_kernel(
@@ -119,26 +101,16 @@ def write_ticket_kernel(
     kinds: dict[_Kind, int] = {}  # layers that are alike share their code
     entries: list[_Entry] = []
     firsts: list[int] = []
-    total, opening = 0, 0
+    total = 0
     for level in levels:
-        needs, before, previous, opening = total, memory.gathered_bytes, opening, len(entries)
+        needs = total
         for chain in level:
-            kind, tickets = kinds.setdefault(_kind(chain), len(kinds)), tickets_for(chain, device)
+            tickets = tickets_for(chain, device)
+            kind = kinds.setdefault(_kind(chain, tickets), len(kinds))
             pointers = [memory.pointer(*held) for body in chain for held in body.tensors.items()]
-            entries.append(_Entry(kind, needs, total, tickets, chain[0].tiles, pointers))
+            entries.append(_Entry(kind, needs, total, tickets, pointers))
             firsts += [total] * len(chain)
             total += tickets
-        small = _Range(memory.weights, before, memory.gathered_bytes - before)
-        entries[previous].coming = [small, *_largest_streamed(level, memory)] if needs else ()
-    streamed = sum(x.size for entry in entries for x in entry.coming)
-
-    # For each kind's pointers, the base if all its entries have the same.
-    bases: dict[int, list[str | None]] = {}
-    for entry in entries:
-        earlier = bases.setdefault(entry.kind, [x.base for x in entry.pointers])
-        earlier[:] = [
-            base if base == x.base else None for base, x in zip(earlier, entry.pointers, strict=True)
-        ]
 
     kernel = named_kernel(
         Path(__file__).with_suffix(".cl"),
@@ -151,9 +123,6 @@ def write_ticket_kernel(
         done_offset=Counters.DONE,
         entries=entries,
         kinds=list(kinds),
-        bases=bases,
-        slots=max(len(kind.types) for kind in kinds),
-        prefetches=device.nvidia_capability >= (9, 0) and streamed > _CACHED_WEIGHTS,
         total=total,
         most_polls=MOST_POLLS,
     )

@@ -168,6 +168,8 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
 
 def repeat(x: Tensor, axis: int, times: int) -> Tensor:
     """Each element `times` times in a row along `axis`."""
+    if times == 1:
+        return x
     extent = x.shape[axis]
     spaced = reshape(x, replace_axis(x.shape, axis, extent, 1))
     copies = broadcast(spaced, replace_axis(x.shape, axis, extent, times))

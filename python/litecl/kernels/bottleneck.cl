@@ -76,6 +76,16 @@ const int y0 = umod(udiv(tile, PARTS * TILES_X), TILES_Y) * TILE_H, image = udiv
 const int top_y = y0 * STRIDE_Y - CORNER_Y, left_x = x0 * STRIDE_X - CORNER_X;
 {% set pixel = "image, clamp(top_y + udiv(r, HALO_W), 0, IN_H - 1), clamp(left_x + umod(r, HALO_W), 0, IN_W - 1)" %}
 
+{{ bring("taps", "AT_TAPS", "VECTORS", "FILTER_H * FILTER_W", "VECTORS", "r, c * 4") -}}
+{{ bring("projection", "AT_PROJECTION", "(TURNS * 4 + 1)", "TILE_N", "(TURNS * 4)", "n0 + %s, c * WIDTH" % channel, halves=halves) -}}
+{% if EXPANDS %}
+{{ bring("expansion", "AT_EXPANSION", "(FIRST_TURNS * 4 + 1)", "(CHANNELS + 15) / 16 * 16", "(FIRST_TURNS * 4)", "%s, c * WIDTH" % channel, halves=halves) -}}
+{{ bring("input", "AT_INPUT", "(FIRST_TURNS * 4 + 1)", "HALO", "(FIRST_TURNS * 4)", pixel + ", c * WIDTH", "c * WIDTH < DEPTH", halves) -}}
+{% else %}
+{{ bring("input", "AT_WIDE", "WIDE_PITCH", "HALO", "VECTORS", pixel + ", c * 4") -}}
+{% endif %}
+END_BATCH();
+
 // Nothing needs these values, but making them brings biases and the like into the cache.
 const int any = min(tid, VECTORS - 1) * 4;
 const float4 warmth = filtered((float4)(0), image, y0, x0, any){{ " + expanded((float4)(0), image, 0, 0, any)" if EXPANDS }};
@@ -86,15 +96,6 @@ for (int i = 0; i < PASSES; ++i) {
   {{ output }}
   fetched[i] = fetch(image, min(y, OUT_H - 1), min(x, OUT_W - 1), min(n, (N - 1) / 4 * 4));
 }
-{{ bring("taps", "AT_TAPS", "VECTORS", "FILTER_H * FILTER_W", "VECTORS", "r, c * 4") -}}
-{{ bring("projection", "AT_PROJECTION", "(TURNS * 4 + 1)", "TILE_N", "(TURNS * 4)", "n0 + %s, c * WIDTH" % channel, halves=halves) -}}
-{% if EXPANDS %}
-{{ bring("expansion", "AT_EXPANSION", "(FIRST_TURNS * 4 + 1)", "(CHANNELS + 15) / 16 * 16", "(FIRST_TURNS * 4)", "%s, c * WIDTH" % channel, halves=halves) -}}
-{{ bring("input", "AT_INPUT", "(FIRST_TURNS * 4 + 1)", "HALO", "(FIRST_TURNS * 4)", pixel + ", c * WIDTH", "c * WIDTH < DEPTH", halves) -}}
-{% else %}
-{{ bring("input", "AT_WIDE", "WIDE_PITCH", "HALO", "VECTORS", pixel + ", c * 4") -}}
-{% endif %}
-END_BATCH();
 ((__local float4*)exchange)[tid] = warmth;
 AWAIT_BATCHES_BUT(0);
 barrier(CLK_LOCAL_MEM_FENCE);

@@ -21,6 +21,7 @@ from litecl.kernels.variant import Job, Variant, ceil_div
 from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, WARPS, Mode
 
 _MOST_PASSES = 4  # vectors that a thread stores
+_PRICE_OF_COMPILING_NS = 300  # these bodies are long, so they have to win clearly
 _EDGES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
 _SHORTLIST = 3  # tile shapes that the cost model looks at
 
@@ -94,6 +95,10 @@ class InLocalMemory(Variant):
     def fits(self) -> bool:
         sizes = self.expected
         return 16 * sizes.chunks <= warp.scratch_room(self.job) and _passes(sizes) <= _MOST_PASSES
+
+    @property
+    def cost(self) -> float:
+        return super().cost + _PRICE_OF_COMPILING_NS * (1 + 2 * bool(self.expected.first_turns))
 
     def work(self) -> list[Work]:
         sizes, mode, window = self.expected, warp.expected_mode(self.job), self._op.window

@@ -58,9 +58,13 @@ class Blocked(Variant):
                 if self.window.stride[0] in habits.depthwise_3x3
                 else Standing.TUNING_ONLY
             )
-        # Single channels pay only where there are far more threads than work.
+        # Single channels pay only where there are far more threads than work, and never as halves.
         narrow = self.width < self.job.vector_width(self.job.tensor.shape[-1])
-        return Standing.TUNING_ONLY if narrow and habits.block else Standing.USUAL
+        return (
+            Standing.TUNING_ONLY
+            if narrow and (habits.block or self.job.traits.stores_halves)
+            else Standing.USUAL
+        )
 
     def work(self) -> list[Work]:
         rows, columns = self.window.size

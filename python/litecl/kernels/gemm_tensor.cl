@@ -20,17 +20,6 @@ enum { ACROSS = TILE_N / 4, DOWN = THREADS / ACROSS };
 const int slice = udiv(warp, WARPS_M * WARPS_N), chunk = umod(tid, CHUNKS);
 const int top = umod(warp, WARPS_M) * ROWS * 16, first = umod(udiv(warp, WARPS_M), WARPS_N) * COLUMNS * 8;
 
-// At the end a thread stores one vector of every DOWN-th row, BATCH of them at a time.
-const int out_row = udiv(tid, ACROSS), out_column = umod(tid, ACROSS) * 4;
-const int out_n = N % TILE_N == 0 ? n0 + out_column : min(n0 + out_column, (N - 1) / 4 * 4);
-fetched_t fetched[BATCH];
-{% set fetch_batch %}
-#pragma unroll
-for (int i = 0; i < BATCH; ++i) fetched[i] = fetch(split * M + min(m0 + out_row + (pass + i) * DOWN, M - 1), group, out_n);
-{% endset %}
-int pass = 0;
-{{ fetch_batch if fetch_early }}
-
 sums_t acc[ROWS][COLUMNS];
 #pragma unroll
 for (int i = 0; i < ROWS * COLUMNS; ++i) acc[i / COLUMNS][i % COLUMNS] = zeros;
@@ -93,7 +82,16 @@ for (int step = 0; step < STEPS + AHEAD; ++step) {
 {% endfor %}
 }
 
-{{ fetch_batch if not fetch_early }}
+// A thread stores one vector of every DOWN-th row, BATCH of them at a time.
+const int out_row = udiv(tid, ACROSS), out_column = umod(tid, ACROSS) * 4;
+const int out_n = N % TILE_N == 0 ? n0 + out_column : min(n0 + out_column, (N - 1) / 4 * 4);
+fetched_t fetched[BATCH];
+{% set fetch_batch %}
+#pragma unroll
+for (int i = 0; i < BATCH; ++i) fetched[i] = fetch(split * M + min(m0 + out_row + (pass + i) * DOWN, M - 1), group, out_n);
+{% endset %}
+int pass = 0;
+{{ fetch_batch }}
 barrier(CLK_LOCAL_MEM_FENCE);
 __local {{ acc_t.scalar }}* sums = (__local {{ acc_t.scalar }}*)scratch;
 #pragma unroll

@@ -39,7 +39,6 @@ class Pipelined(Variant):
     warps_n: int
     tile_k: int
     splits: int = 1
-    depth: int = _MOST_STAGES
 
     @property
     def tile_m(self) -> int:
@@ -71,7 +70,7 @@ class Pipelined(Variant):
         words = _words(self.gemm, mode)
         steps = ceil_div(words, self.tile_k * self.splits)
         room = warp.scratch_room(self.job) // self._stage_bytes
-        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, self.depth)
+        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, _MOST_STAGES)
 
     @property
     def _stage_bytes(self) -> int:
@@ -156,7 +155,6 @@ class Pipelined(Variant):
             snippets={
                 "mode": mode,
                 "unroll": turns * sums * mode.products <= 64,
-                "fetch_early": passes <= _MOST_FETCHES,
             },
             scratch=self._scratch(stages) + EXCHANGE_BYTES,
         )
@@ -230,5 +228,3 @@ def candidates(job: Job) -> Iterator[Pipelined]:
                 variant = Pipelined(job, gemm, rows, columns, warps_m, warps_n, tile_k, splits)
                 if variant.fits:
                     yield variant
-                    if job.tuning and variant._pipeline(warp.expected_mode(job))[2] > 3:
-                        yield replace(variant, depth=3)

@@ -25,9 +25,13 @@ class Rows(Variant):
     def _tiles(self) -> int:
         return ceil_div(self.job.tensor.shape[0] * self.lanes, self.job.threads)
 
+    @property
+    def _run(self) -> int:
+        return ceil_div(self.job.tensor.shape[1], self.lanes * self.width)
+
     def work(self) -> list[Work]:
         extent = self.job.tensor.shape[1]
-        run, lanes = ceil_div(extent, self.lanes * self.width), min(self.lanes, WAVE)
+        run, lanes = self._run, min(self.lanes, WAVE)
         levels = 2 * math.log2(self.lanes)
         return [
             Work(
@@ -59,9 +63,10 @@ class Rows(Variant):
                     "EXTENT": extent,
                     "WIDTH": self.width,
                     "LANES": self.lanes,
+                    "RUN": self._run,
                 },
                 types={"acc_t": Vector(tensor.dtype, self.width)},
-                snippets={"beta": literal(np.array(tensor.op.beta))},
+                snippets={"beta": literal(np.array(tensor.op.beta)), "unroll": min(self._run, 4)},
                 scratch=threads * tensor.dtype.itemsize if self.lanes > 1 else 0,
             )
         ]

@@ -1,23 +1,26 @@
 """The command line, as a user and as a script see it."""
 
 import dataclasses
+import logging
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from litecl import library_path, load_delegate
+from litecl.cli import model_file, models
 from litecl.device.info import DeviceInfo
 from litecl.options import Options
 from litecl.runtime.executable import Executable
 from support.builder import Model, Quantization
 from support.command_line import assert_refused, facts, in_a_process
-from support.layers import on_cpu
+from support.layers import conv, on_cpu
 
-ON_A_MODEL = ("check", "bench", "explain")
+ON_A_MODEL = ("check", "bench", "explain", "compile")
 UNKNOWN = "NoSuchOperator"
 
 
-@pytest.mark.parametrize("command", ["devices", "demo", *ON_A_MODEL])
+@pytest.mark.parametrize("command", ["devices", "demo", "path", *ON_A_MODEL])
 def test_every_command_has_every_option(litecl, command):
     assert litecl(command, "--help").returncode == 0
     for option in dataclasses.fields(Options):
@@ -142,6 +145,49 @@ def test_a_bad_file_is_one_line(litecl, whole, tmp_path, command):
     for bad in (b"", b"This is no model.", content[: len(content) // 2]):
         whole.write_bytes(bad)
         assert_refused(litecl(command, whole, "--json"), "cannot be loaded as a .tflite model")
+
+
+def test_a_file_that_ends_within_weights_behind_its_flatbuffer_is_one_line(tmp_path):
+    model = Model()
+    conv(model, model.input((1, 4, 4, 8)), (64, 3, 3, 8))
+    parts = model_file.unpack(model.build())
+    buffer = parts.buffers[1]
+    weights, buffer.data, buffer.offset, buffer.size = buffer.data.tobytes(), None, 4096, buffer.data.size
+    content, path = model_file.pack(parts).ljust(4096, b"\0") + weights, tmp_path / "model.tflite"
+    path.write_bytes(content)
+    assert facts(in_a_process("explain", path, "--json"))["delegated_nodes"] == 1
+    path.write_bytes(content[:-1000])
+    assert_refused(in_a_process("check", path), "cannot be loaded as a .tflite model")
+
+
+def test_path_prints_the_library_and_needs_no_driver(litecl, tmp_path):
+    result = in_a_process("path", OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="")
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{library_path()}\n", "")
+    assert facts(litecl("path", "--json")) == {"path": library_path()}
+
+
+def test_compile_leaves_nothing_to_compile(litecl, save, tmp_path, caplog):
+    model = Model()
+    model.op("TANH", model.input([1, 5]))
+    model.signature("first", model)
+    model.signature("second", other := model.subgraph())
+    other.op("SOFTMAX", other.input([2, 7]), beta=1.0)
+    path, cache = save(model), tmp_path / "cache"
+    found = facts(litecl("compile", path, "--shape", "3x5", "--cache-dir", cache, "--json"))
+    assert (found["compiled"], found["unreached"], found["cache_dir"]) == (2, 0, str(cache))
+
+    caplog.set_level(logging.INFO, "litecl")
+    interpreter = models.delegated(path, load_delegate(cache_dir=cache))
+    interpreter.get_signature_runner("first")(x0=np.ones((3, 5), "f"))
+    interpreter.get_signature_runner("second")(x0=np.ones((2, 7), "f"))
+    assert "compiling" not in caplog.text
+    interpreter.get_signature_runner("first")(x0=np.ones((4, 5), "f"))
+    assert "compiling" in caplog.text
+
+
+def test_compile_fails_without_a_cache_to_fill(litecl, whole):
+    assert_refused(litecl("compile", whole, "--cache-dir", "off"), "the cache is off")
+    assert_refused(litecl("compile", whole, "--cache-dir", whole / "cache"), "cannot write to the cache")
 
 
 @pytest.mark.parametrize(

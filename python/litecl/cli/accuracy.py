@@ -45,12 +45,12 @@ class Oracle:
 
     @staticmethod
     def ask(model: Path, inputs: Sequence[Array]) -> Oracle:
-        fast = models.runner(models.xnnpack(model))(inputs)
+        fast = models.runner(models.xnnpack(model), inputs)(inputs)
         interpreter = models.reference(model)
         quantised = models.is_quantised(interpreter)
         twin = with_real_weights(model.read_bytes()) if quantised else None
         try:
-            exact = models.runner(models.reference(twin) if twin else interpreter)(inputs)
+            exact = models.runner(models.reference(twin) if twin else interpreter, inputs)(inputs)
         except RuntimeError as error:
             if "custom op" not in str(error):
                 raise

@@ -9,15 +9,22 @@ from typing import Annotated, Any
 
 import typer
 
-from litecl.cli import bench, check, demo, devices, explain, output
+from litecl.cli import bench, check, demo, devices, explain, output, path, precompile
 from litecl.options import Options, parse_options
 
 FAILED = 1  # the command ran, and what it found is bad
 COULD_NOT_RUN = 2
 
-_COMMANDS = (devices.devices, demo.demo, check.check, bench.bench, explain.explain)
+_COMMANDS = (
+    devices.devices,
+    demo.demo,
+    check.check,
+    bench.bench,
+    explain.explain,
+    precompile.compile,
+    path.path,
+)
 _USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, or that of Typer's private copy of Click
-_FORESEEN = (RuntimeError, ValueError, OSError, MemoryError)  # hosts raise the first two for everything
 
 
 def _flag(name: str, kind: object, default: object, option: object) -> inspect.Parameter:
@@ -68,6 +75,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return int(app(arguments, prog_name="litecl", standalone_mode=False))
     except _USAGE_ERROR as error:
         output.say(f"{error.format_message()} (--help shows the usage)")
-    except _FORESEEN as error:
+    except output.FORESEEN as error:
         output.say(output.cause(error))
     return COULD_NOT_RUN

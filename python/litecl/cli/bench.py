@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 from litecl.cli import layers, models
+from litecl.cli.inputs import Files, Shapes, inputs_for
 from litecl.cli.output import Outcome, counted, require_writable, table
 from litecl.cli.trace import write_trace
 from litecl.cli.trial import Given, Model, Trial, require_model
@@ -34,7 +35,7 @@ class Timing:
 
 def measure(interpreter: Any, inputs: Sequence[Array], since: float, seconds: float) -> Timing:
     """Times an interpreter that began to be made at `since`, with the copies in and out."""
-    run = models.runner(interpreter)
+    run = models.runner(interpreter, inputs)
     run(inputs)
     first = (time.perf_counter() - since) * 1e3
     times = models.time_calls(lambda: run(inputs), seconds)
@@ -45,6 +46,8 @@ def measure(interpreter: Any, inputs: Sequence[Array], since: float, seconds: fl
 def bench(
     given: Given,
     model: Model,
+    files: Files = None,
+    shapes: Shapes = None,
     seconds: Annotated[float, typer.Option(help="How long to time each of the two.")] = 2.0,
     threads: Annotated[
         int | None, typer.Option(min=1, max=1024, help="For XNNPACK.", show_default="one for each core")
@@ -64,7 +67,7 @@ def bench(
     if trace:
         require_writable(trace, model)
     threads = threads or len(os.sched_getaffinity(0))
-    inputs = models.sample_inputs(models.xnnpack(model))
+    inputs = inputs_for(model, files, shapes)
 
     start = time.perf_counter()
     trial = Trial(model, given)

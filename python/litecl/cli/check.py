@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from litecl.cli import models
+from litecl.cli import divergence, models
 from litecl.cli.accuracy import Oracle
-from litecl.cli.output import Outcome, table
+from litecl.cli.inputs import Files, Shapes, inputs_for, split
+from litecl.cli.output import FORESEEN, Outcome, cause, require_writable, table
 from litecl.cli.trial import Given, Model, Trial, require_model
 from litecl.errors import LiteclError
 from litecl.graph.tensor import Array
@@ -36,24 +37,40 @@ def compare(trial: Trial, outputs: Sequence[Array], oracle: Oracle) -> list[Agre
 def check(
     given: Given,
     model: Model,
+    files: Files = None,
+    shapes: Shapes = None,
     photo: Annotated[Path | None, typer.Option(help="A picture to feed instead of noise.")] = None,
+    repro: Annotated[
+        Path | None,
+        typer.Option(help="If outputs disagree, write the first node that does as a model.", metavar="FILE"),
+    ] = None,
 ) -> Outcome:
     """Compare a model's outputs with the CPU's."""
     require_model(model)
-    stock = models.xnnpack(model)
-    if photo and not any(models.is_image(detail["shape"]) for detail in stock.get_input_details()):
-        raise LiteclError(f"--photo needs an input shaped [batch, height, width, 3], and {model} has none")
-    inputs = models.sample_inputs(stock, photo)
+    if repro and repro.suffix != ".tflite":
+        raise LiteclError(f"--repro needs a name that ends in .tflite, not {repro}")
+    sources = [model, *(Path(file) for _, file in map(split, files or []))]
+    for path in (repro, repro.with_suffix(".npz")) if repro else ():
+        require_writable(path, *sources)
+    inputs = inputs_for(model, files, shapes, photo)
     oracle = Oracle.ask(model, inputs)
     # Declined nodes run on the oracle's own kernels, so that any difference is litecl's.
     trial = Trial(model, given, rest_on_reference=oracle.name != "XNNPACK")
-    outputs = compare(trial, models.runner(trial.interpreter)(inputs), oracle)
+    outputs = compare(trial, models.runner(trial.interpreter, inputs)(inputs), oracle)
     ok = all(output.ok for output in outputs)
 
     rows = [(x.name, f"{x.error:.1e}", f"{x.bound:.1e}", "ok" if x.ok else "OUT OF BOUNDS") for x in outputs]
     text = [*trial.text(), f"Oracle: {oracle.name}"]
     if not trial.delegated_nodes:
         text.append("This compares the CPU with itself. `litecl explain` says why.")
-    facts = {**trial.facts(), "oracle": oracle.name, "outputs": outputs, "ok": ok}
     listing = table(("Output", "Error", "Bound", "Result"), rows)
-    return Outcome(facts, [*text, listing], None if ok else DISAGREEMENT)
+    facts = {**trial.facts(), "oracle": oracle.name, "outputs": outputs, "ok": ok, "divergence": None}
+    if ok:
+        return Outcome(facts, [*text, listing])
+    try:
+        found = divergence.find(model, inputs, given, repro)
+    except FORESEEN as error:  # the verdict stands all the same
+        findings = [f"The first node that diverges could not be found: {cause(error)}"]
+    else:
+        facts["divergence"], findings = found, found.text()
+    return Outcome(facts, [*text, listing, *findings], DISAGREEMENT)

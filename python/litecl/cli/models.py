@@ -28,8 +28,11 @@ def reference(model: Path | bytes) -> Any:
     return Interpreter(**source, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
 
 
-def runner(interpreter: Any) -> Callable[[Sequence[Array]], list[Array]]:
-    """A function from NumPy inputs to NumPy outputs."""
+def runner(interpreter: Any, like: Sequence[Array] = ()) -> Callable[[Sequence[Array]], list[Array]]:
+    """A function from NumPy inputs to NumPy outputs. The inputs are first resized to be `like` these."""
+    for detail, values in zip(interpreter.get_input_details(), like, strict=False):
+        if tuple(detail["shape"]) != values.shape:
+            interpreter.resize_tensor_input(detail["index"], np.array(values.shape, np.int32))
     interpreter.allocate_tensors()
     inputs = [detail["index"] for detail in interpreter.get_input_details()]
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
@@ -54,21 +57,27 @@ def is_image(shape: Sequence[int]) -> bool:
 def sample_inputs(interpreter: Any, photo: Path | None = None) -> list[Array]:
     """Seeded noise for each input, or `photo` for those that are shaped like a colour image."""
     random = np.random.default_rng(0)
-    values = []
-    for detail in interpreter.get_input_details():
-        shape, dtype = tuple(int(extent) for extent in detail["shape"]), np.dtype(detail["dtype"])
-        if photo and is_image(shape):
-            pixels = np.asarray(photos.read(photo).convert("RGB").resize((shape[2], shape[1])))
-            levels = np.broadcast_to(pixels / 255, shape)
-        else:
-            levels = np.asarray(random.random(shape))
-        if dtype.kind in "iu" and dtype.itemsize <= 2:  # quantised: use the whole range
-            limits = np.iinfo(dtype)
-            levels = np.rint(limits.min + levels * (limits.max - limits.min))
-        elif dtype.kind != "f":  # perhaps indices or a mask, for which 0 and 1 are safe
-            levels = np.rint(levels)
-        values.append(np.asarray(levels, dtype, order="C"))
-    return values
+    return [
+        sample(x["shape"], x["dtype"], random, photo if is_image(x["shape"]) else None)
+        for x in interpreter.get_input_details()
+    ]
+
+
+def sample(
+    extents: Sequence[int], kind: Any, random: np.random.Generator, photo: Path | None = None
+) -> Array:
+    shape, dtype = tuple(map(int, extents)), np.dtype(kind)
+    if photo:
+        picture = photos.read(photo).convert("L" if shape[3] == 1 else "RGB").resize((shape[2], shape[1]))
+        levels = np.broadcast_to(np.atleast_3d(np.asarray(picture)) / 255, shape)
+    else:
+        levels = np.asarray(random.random(shape))
+    if dtype.kind in "iu" and dtype.itemsize <= 2:  # quantised: use the whole range
+        limits = np.iinfo(dtype)
+        levels = np.rint(limits.min + levels * (limits.max - limits.min))
+    elif dtype.kind != "f":  # perhaps indices or a mask, for which 0 and 1 are safe
+        levels = np.rint(levels)
+    return np.asarray(levels, dtype, order="C")
 
 
 def time_calls(call: Callable[[], object], seconds: float, at_least: int = 10) -> list[float]:

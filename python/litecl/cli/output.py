@@ -16,6 +16,7 @@ from rich.text import Text
 
 from litecl.errors import LiteclError
 
+FORESEEN = (RuntimeError, ValueError, OSError, MemoryError)  # hosts raise the first two for everything
 _UNLIMITED_WIDTH = 10_000
 _LONGEST_NAME = 100
 
@@ -85,11 +86,14 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
 
+def printable(value: object) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
+
+
 def _plain(value: object) -> Text:
     """Names come from models and drivers, so they must not pass for markup or control codes."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
     encoding = sys.stdout.encoding or "ascii"
-    return Text(text.encode(encoding, "backslashreplace").decode(encoding))
+    return Text(printable(value).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _jsonable(value: object) -> object:

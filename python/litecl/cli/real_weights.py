@@ -8,34 +8,24 @@ from __future__ import annotations
 
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from litecl.cli import model_file
 from litecl.graph.tensor import Array
-from litecl.host.codes import BUILTINS, name_of
 from litecl.host.operators.convolution import PRODUCTS
 from litecl.host.tensors import unpack_int4
 
 
 def with_real_weights(content: bytes) -> bytes | None:
     """None if the model has no such layer."""
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    for buffer in model.buffers or []:
-        if buffer.offset > 1:  # its data follows the flatbuffer
-            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-            buffer.offset = buffer.size = 0
+    model = model_file.unpack(content)
     found = [_widen(model, graph, node) for graph in model.subgraphs for node in graph.operators or []]
-    if not any(found):
-        return None
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return model_file.pack(model) if any(found) else None
 
 
 def _widen(model: Any, graph: Any, node: Any) -> bool:
-    code = model.operatorCodes[node.opcodeIndex]
-    product = PRODUCTS.get(name_of(BUILTINS, max(code.builtinCode, code.deprecatedBuiltinCode)))
+    product = PRODUCTS.get(model_file.operator_of(model, node))
     if not product or graph.tensors[node.inputs[product.data]].type != schema.TensorType.FLOAT32:
         return False
     weights = graph.tensors[node.inputs[product.filters]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +13,7 @@ import typer
 from litecl.cli import models
 from litecl.cli.output import cause, counted
 from litecl.errors import LiteclError
+from litecl.graph.tensor import Array
 from litecl.host.delegate import LoadedDelegate
 from litecl.host.partition import Partition, Prepared
 
@@ -43,6 +44,12 @@ class Trial:
     def prepared(self) -> list[Prepared]:
         """Of the partitions that the host has reached."""
         return [part.prepared for part in self.partitions if part.prepared]
+
+    def build(self, inputs: Sequence[Array]) -> None:
+        """Compiles the main subgraph for the shapes of `inputs`."""
+        run = models.runner(self.interpreter, inputs)
+        if len(self.prepared) < len(self.partitions):  # behind a dynamic tensor, hosts prepare in invoke
+            run(inputs)
 
     def facts(self) -> dict[str, object]:
         return {"device": self.device.name, "nodes": self.nodes, "delegated_nodes": self.delegated_nodes}

@@ -1,0 +1,46 @@
+"""A .tflite file as objects of LiteRT's schema, which can be changed and packed again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from litecl.host.codes import BUILTINS, name_of
+
+
+def unpack(content: bytes) -> Any:
+    """Weights are views of `content`."""
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in model.buffers or []:
+        if buffer.offset > 1:  # its data follows the flatbuffer
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    for node in (node for graph in model.subgraphs for node in graph.operators or []):
+        if (offset := node.largeCustomOptionsOffset) > 1:
+            node.customOptions = np.frombuffer(content, np.uint8, node.largeCustomOptionsSize, offset)
+            node.largeCustomOptionsOffset = node.largeCustomOptionsSize = 0
+    return model
+
+
+def pack(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def operator_of(model: Any, node: Any) -> str:
+    code = model.operatorCodes[node.opcodeIndex]
+    name = name_of(BUILTINS, max(code.builtinCode, code.deprecatedBuiltinCode))
+    return text(code.customCode) if name == "CUSTOM" else name
+
+
+def text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
+
+
+def indices(vector: Any) -> list[int]:
+    """The tensors in a node's or a subgraph's list, without omitted ones."""
+    return [int(index) for index in ([] if vector is None else vector) if index >= 0]

@@ -49,10 +49,6 @@ class Lifetime:
     first: int  # the launch that writes it
     last: int  # the last launch that reads it
 
-    @property
-    def launches(self) -> range:
-        return range(self.first, self.last + 1)
-
 
 class Slot(NamedTuple):
     """Where an intermediate lies, for people to read."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from litecl.graph.tensor import Array
 from litecl.plan import Lifetime
 
 
@@ -23,14 +25,23 @@ def align(size: int, alignment: int) -> int:
     return size + -size % alignment
 
 
-def breadths(lifetimes: Sequence[Lifetime]) -> Counter[int]:
+def breadths(lifetimes: Sequence[Lifetime]) -> Array:
     """For each launch, the bytes that are live during it."""
-    live: Counter[int] = Counter()
+    changes = [0] * (max((lifetime.last for lifetime in lifetimes), default=0) + 2)
     for lifetime in lifetimes:
-        for launch in lifetime.launches:
-            live[launch] += lifetime.size
-    return live
+        changes[lifetime.first] += lifetime.size
+        changes[lifetime.last + 1] -= lifetime.size
+    return np.cumsum(changes)
 
 
 def lower_bound(lifetimes: Sequence[Lifetime]) -> int:
-    return max(breadths(lifetimes).values(), default=0)
+    return int(breadths(lifetimes).max())
+
+
+def in_turn(lifetimes: Sequence[Lifetime], order: Sequence[int]) -> Iterator[tuple[int, Array]]:
+    """Each index of `order`, with those before it whose lifetimes meet its own."""
+    indices = np.array(order, int)
+    firsts = np.array([lifetimes[index].first for index in order], np.int32)
+    lasts = np.array([lifetimes[index].last for index in order], np.int32)
+    for turn, index in enumerate(order):
+        yield index, indices[:turn][(firsts[:turn] <= lasts[turn]) & (lasts[:turn] >= firsts[turn])]

@@ -2,40 +2,32 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from litecl.memory.lifetimes import Assignment, breadths
+import numpy as np
+
+from litecl.memory.lifetimes import Assignment, breadths, in_turn
 from litecl.plan import Lifetime
 
 
-def _share(
-    lifetimes: Sequence[Lifetime], order: Iterable[int], suits: Callable[[int, int], bool]
-) -> Assignment:
+def _share(lifetimes: Sequence[Lifetime], order: Sequence[int], equal: bool = False) -> Assignment:
     """In `order`, each takes the smallest free object that holds it, or else makes the largest one grow."""
-    sizes: list[int] = []
-    places = [(0, 0)] * len(lifetimes)
-    busy: dict[int, set[int]] = defaultdict(set)  # for each launch
-    for index in order:
-        size, launches = lifetimes[index].size, lifetimes[index].launches
-        taken = set().union(*(busy[launch] for launch in launches))
-        free = (number for number, room in enumerate(sizes) if number not in taken and suits(room, size))
-        number = min(free, key=lambda n: (sizes[n] < size, abs(sizes[n] - size)), default=len(sizes))
-        if number == len(sizes):
-            sizes.append(0)
-        sizes[number] = max(sizes[number], size)
-        places[index] = (number, 0)
-        for launch in launches:
-            busy[launch].add(number)
-    return Assignment(sizes, places)
+    sizes, numbers = np.zeros((2, len(lifetimes)), np.int64)
+    count = 0  # of objects
+    for index, neighbours in in_turn(lifetimes, order):
+        size = lifetimes[index].size
+        free = sizes[:count] == size if equal else np.ones(count, bool)
+        free[numbers[neighbours]] = False
+        roomy = free & (sizes[:count] >= size)
+        [choices] = (roomy if roomy.any() else free).nonzero()
+        number = int(choices[abs(sizes[choices] - size).argmin()]) if choices.size else count
+        count = max(count, number + 1)
+        sizes[number], numbers[index] = max(sizes[number], size), number
+    return Assignment(sizes[:count].tolist(), [(number, 0) for number in numbers.tolist()])
 
 
 def _by(lifetimes: Sequence[Lifetime], key: Callable[[Lifetime], tuple[int, ...]]) -> list[int]:
     return sorted(range(len(lifetimes)), key=lambda index: key(lifetimes[index]))
-
-
-def _always(room: int, size: int) -> bool:
-    return True
 
 
 def no_sharing(lifetimes: Sequence[Lifetime]) -> Assignment:
@@ -45,15 +37,15 @@ def no_sharing(lifetimes: Sequence[Lifetime]) -> Assignment:
 
 
 def equal_sizes(lifetimes: Sequence[Lifetime]) -> Assignment:
-    return _share(lifetimes, _by(lifetimes, lambda lifetime: (lifetime.first,)), int.__eq__)
+    return _share(lifetimes, _by(lifetimes, lambda lifetime: (lifetime.first,)), equal=True)
 
 
 def greedy_in_order(lifetimes: Sequence[Lifetime]) -> Assignment:
-    return _share(lifetimes, _by(lifetimes, lambda lifetime: (lifetime.first,)), _always)
+    return _share(lifetimes, _by(lifetimes, lambda lifetime: (lifetime.first,)))
 
 
 def greedy_by_size(lifetimes: Sequence[Lifetime]) -> Assignment:
-    return _share(lifetimes, _by(lifetimes, lambda lifetime: (-lifetime.size,)), _always)
+    return _share(lifetimes, _by(lifetimes, lambda lifetime: (-lifetime.size,)))
 
 
 def greedy_by_breadth(lifetimes: Sequence[Lifetime]) -> Assignment:
@@ -61,6 +53,7 @@ def greedy_by_breadth(lifetimes: Sequence[Lifetime]) -> Assignment:
     live = breadths(lifetimes)
 
     def turn(lifetime: Lifetime) -> tuple[int, ...]:
-        return (*min((-live[launch], launch) for launch in lifetime.launches), -lifetime.size)
+        broadest = lifetime.first + int(live[lifetime.first : lifetime.last + 1].argmax())
+        return (-int(live[broadest]), broadest, -lifetime.size)
 
-    return _share(lifetimes, _by(lifetimes, turn), _always)
+    return _share(lifetimes, _by(lifetimes, turn))

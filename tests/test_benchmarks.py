@@ -95,3 +95,11 @@ def test_soak_notices_one_fault(imported, layer, monkeypatch, capsys, fault):
     monkeypatch.setattr(sys, "argv", ["soak.py", str(layer), "--runs", "40", "--processes", "0"])
     assert imported("soak").main()
     assert fault in capsys.readouterr().out
+
+
+def test_scale_compiles_each_form_of_graph(imported, tmp_path):
+    scale, path = imported("scale"), tmp_path / "model.tflite"
+    for form in scale.FORMS:
+        path.write_bytes(scale.built(form, 30))
+        nodes, _, memory = scale.compiled(path, path, {"cache_dir": "off"}, build=False)
+        assert nodes == pytest.approx(30, abs=2) and memory > 0

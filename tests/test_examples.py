@@ -47,7 +47,8 @@ film.release()
 """
 DETAIL = """
 import cv2, sys
-before, after = (cv2.Laplacian(cv2.VideoCapture(path).read()[1], cv2.CV_32F, ksize=5) for path in sys.argv[1:])
+frames = (cv2.VideoCapture(path).read()[1] for path in sys.argv[1:])
+before, after = (cv2.Laplacian(frame, cv2.CV_32F, ksize=5) for frame in frames)
 face, flag = ((slice(80, 160), slice(left, left + 80)) for left in (185, 10))
 print(*(after[part].std() / before[part].std() for part in (face, flag)))
 """
@@ -64,7 +65,7 @@ def test_the_video_loop_keeps_the_person_and_blurs_the_rest(python, tmp_path):
 
 @pytest.fixture
 def offline(tmp_path):
-    """Variables under which Ray asks no other host, and a list of any HTTP requests that it makes even so."""
+    """Variables under which Ray asks no other host, and a list of the HTTP requests that it makes."""
     requests = []
 
     class Refuse(http.server.BaseHTTPRequestHandler):

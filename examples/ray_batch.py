@@ -16,10 +16,11 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 if "RAY_ADDRESS" not in os.environ:
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
 
-import classify
 import numpy as np
 import ray
 from PIL import Image
+
+import classify
 
 
 class Actor:

@@ -185,9 +185,11 @@ def test_compile_leaves_nothing_to_compile(litecl, save, tmp_path, caplog):
     assert "compiling" in caplog.text
 
 
-def test_compile_fails_without_a_cache_to_fill(litecl, whole):
+def test_compile_fails_without_a_cache_to_fill(litecl, whole, tmp_path):
     assert_refused(litecl("compile", whole, "--cache-dir", "off"), "the cache is off")
-    assert_refused(litecl("compile", whole, "--cache-dir", whole / "cache"), "cannot write to the cache")
+    (tmp_path / "programs").touch()
+    for folder in (whole / "cache", tmp_path):
+        assert_refused(litecl("compile", whole, "--cache-dir", folder), "cannot write to the cache")
 
 
 @pytest.mark.parametrize(

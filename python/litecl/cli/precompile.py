@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
-from pathlib import Path
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+from logging.handlers import BufferingHandler
 
 import numpy as np
 
@@ -22,11 +25,10 @@ def compile(given: Given, model: Model, files: Files = None, shapes: Shapes = No
     if not folder:
         raise LiteclError("the cache is off, so there is nothing to fill")
     inputs = inputs_for(model, files, shapes)
-    _require_room(folder)
-    trial = Trial(model, given)
-    trial.build(inputs)
-    _build_other_signatures(trial)
-    _require_room(folder)
+    with _cache_failures_raised():
+        trial = Trial(model, given)
+        trial.build(inputs)
+        _build_other_signatures(trial)
 
     built, unreached = len(trial.prepared), len(trial.partitions) - len(trial.prepared)
     text = [*trial.text(), f"Compiled {counted(built, 'partition')} into {folder}"]
@@ -44,11 +46,23 @@ def _build_other_signatures(trial: Trial) -> None:
             run(**{name: models.sample(x["shape"], x["dtype"], random) for name, x in details})
 
 
-def _require_room(folder: Path) -> None:
-    """The delegate goes on without a cache that it cannot write, but here that is a failure."""
+@contextlib.contextmanager
+def _cache_failures_raised() -> Iterator[None]:
+    """The delegate only logs that it cannot write to its cache, but here that is the whole job."""
+    logger, records = logging.getLogger("litecl"), BufferingHandler(sys.maxsize)
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.INFO)
+    logger.addHandler(records)
+    logger.propagate = False
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(1 << 16))
-    except OSError as error:
-        raise LiteclError(f"cannot write to the cache {folder}: {error.strerror}") from None
+        yield
+    finally:
+        logger.removeHandler(records)
+        logger.setLevel(level)
+        logger.propagate = propagate
+        for record in records.buffer:
+            if logger.isEnabledFor(record.levelno):
+                logger.handle(record)
+    for message in (record.getMessage() for record in records.buffer):
+        if message.startswith("cannot write to the cache"):
+            raise LiteclError(message)

@@ -22,7 +22,7 @@ from litecl.runtime.profile import from_stamps
 from support.builder import Model, Quantization
 from support.command_line import assert_refused, facts
 from support.devices import plans_of
-from support.layers import conv, depthwise
+from support.layers import conv
 
 QUICKLY = ("--seconds", 0.01, "--threads", 1)
 
@@ -58,8 +58,8 @@ def test_packed_bytes_count_singly_and_a_look_up_counts_only_its_rows():
 def network(save):
     model = Model()
     x = conv(model, model.input((1, 24, 24, 3)), (16, 3, 3, 3))
-    for _ in range(2):
-        x = conv(model, depthwise(model, x, (1, 3, 3, 16)), (16, 1, 1, 16))
+    for _ in range(4):
+        x = conv(model, x, (16, 1, 1, 16))
     for name in ("left", "right"):
         model.op("SOFTMAX", x, beta=len(name), outputs=[model.tensor(x.shape, name=name)])
     return save(model)

@@ -20,7 +20,7 @@ def reports(function, *arguments, tmp_path):
         OCLGRIND_MAX_ERRORS=5,
         OCLGRIND_DATA_RACES=1,
         OCLGRIND_UNIFORM_WRITES=1,
-        OCLGRIND_LOCAL_MEM_SIZE=48 << 10,
+        OCLGRIND_LOCAL_MEM_SIZE=112 << 10,
     )
     return log.read_text()
 

@@ -28,7 +28,7 @@ def test_weights_stay_on_the_device_through_a_resize():
 
     def matrices():
         [plan] = delegated.plans
-        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.rank == 4)  # matrices
+        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.rank > 2)  # filters
         return {device.weight(x).memory.int_ptr for x in weights}
 
     before = matrices()

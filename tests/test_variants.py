@@ -5,9 +5,9 @@ import pytest
 from cases.recurrent import lstm
 from litecl.kernels.select import FAMILIES, candidates
 from support.builder import Model
-from support.layers import conv, depthwise, pool, weights
+from support.layers import attend, bottleneck, conv, depthwise, layer_norm, pool, weights
 from support.oracle import TARGETS, compile_only
-from support.variants import check_variants, choosing, covering_sample, job_of
+from support.variants import check_variants, choosing, covering_sample, fusing_all_that_fits, job_of
 
 # Extents that no tile divides, yet large enough for the widest tiles and the deepest splits.
 LAYERS = {
@@ -38,7 +38,28 @@ LAYERS = {
         lambda m: m.op("SOFTMAX", m.input((3, 1001)), beta=1),
         lambda m: m.op("SOFTMAX", m.input((37, 24)), beta=0.5),
     ],
+    "normalisation": [
+        lambda m: layer_norm(m, m.input((5, 1204))),
+        lambda m: layer_norm(m, m.input((3, 13, 11, 7)), [1, 2]),
+    ],
 }
+# Which only tensor cores run as one.
+BLOCKS = {
+    "attention": [
+        lambda m: attend(m, m.input((2, 83, 20)), m.input((2, 45, 20)), m.input((2, 45, 38))),
+        lambda m: attend(m, m.input((1, 32, 32)), m.input((1, 64, 32)), m.input((1, 64, 32)), beta=0.25),
+    ],
+    "bottleneck": [
+        lambda m: bottleneck(m, m.input((2, 23, 25, 7)), (7, 42, 37), stride=(2, 1)),
+        lambda m: bottleneck(m, m.input((1, 48, 48, 16)), (16, 16, 16), size=5, first=0),
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def fused():
+    with fusing_all_that_fits():
+        yield
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -47,8 +68,13 @@ def test_variants(kind, target):
     check_variants(covering_sample(LAYERS[kind], **TARGETS[target]), **TARGETS[target])
 
 
+@pytest.mark.parametrize("kind", BLOCKS)
+def test_variants_of_blocks(kind):
+    check_variants(covering_sample(BLOCKS[kind], emulate="nvidia"), emulate="nvidia")
+
+
 def test_every_family_has_a_layer():
-    layers = [layer for group in LAYERS.values() for layer in group]
+    layers = [layer for group in (LAYERS | BLOCKS).values() for layer in group]
     jobs = [job_of(layer, **options) for layer in layers for options in TARGETS.values()]
     assert {type(variant).__module__ for job in jobs for variant in candidates(job)} == {
         family.__name__ for family in FAMILIES

@@ -76,9 +76,9 @@ def strided_slice(model, x, index, offset=False):
     return model.op("STRIDED_SLICE", x, *map(list, zip(*entries, strict=True)), **masks, offset=offset)
 
 
-def layer_norm(graph, x):
-    mean = graph.op("MEAN", x, [-1], keep_dims=True)
-    variance = graph.op("MEAN", graph.op("SQUARED_DIFFERENCE", x, mean), [-1], keep_dims=True)
+def layer_norm(graph, x, axes=(-1,)):
+    mean = graph.op("MEAN", x, list(axes), keep_dims=True)
+    variance = graph.op("MEAN", graph.op("SQUARED_DIFFERENCE", x, mean), list(axes), keep_dims=True)
     return binary(graph, "MUL", binary(graph, "SUB", x, mean), graph.op("RSQRT", add(graph, variance, 1e-6)))
 
 
@@ -88,3 +88,18 @@ CPU_ONLY = "CAST"  # the operator of the nodes that `on_cpu` adds
 def on_cpu(graph, x):
     """`x` again, by way of two nodes that litecl will never take: they use float64."""
     return graph.op(CPU_ONLY, graph.op(CPU_ONLY, x, dtype="float64"), dtype=x.dtype)
+
+
+def attend(graph, query, key, value, change=lambda scores: scores, beta=1):
+    """Of [..., positions, depth] each. `change` is the work between the products and the softmax."""
+    scores = change(graph.op("BATCH_MATMUL", query, key, adj_y=True))
+    return graph.op("BATCH_MATMUL", graph.op("SOFTMAX", scores, beta=beta), value, adj_y=False)
+
+
+def bottleneck(graph, x, channels, size=3, first=1, **window):
+    """`channels` are the input's, the wide ones and the result's. `first` is the expansion's size, or 0."""
+    inputs, wide, outputs = channels
+    x = conv(graph, x, (wide, first, first, inputs), activation="RELU6") if first else x
+    return conv(
+        graph, depthwise(graph, x, (1, size, size, wide), activation="RELU", **window), (outputs, 1, 1, wide)
+    )

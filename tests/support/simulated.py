@@ -13,10 +13,17 @@ from litecl.device.profiles import PROFILES
 from litecl.kernels.select import FAMILIES, candidates
 from support.builder import Model
 from support.graphs import INDEXED, classifier
-from support.layers import add, conv, depthwise, pool
+from support.layers import add, attend, bottleneck, conv, depthwise, layer_norm, pool
 from support.oracle import Delegated, check
 from support.products import integer_weights, product
-from support.variants import check_variants, choosing, covering_sample, job_of, parameters_of
+from support.variants import (
+    check_variants,
+    choosing,
+    covering_sample,
+    fusing_all_that_fits,
+    job_of,
+    parameters_of,
+)
 
 _LAYERS = [
     lambda m: conv(m, m.input((1, 3, 5, 29)), (9, 3, 3, 29), activation="RELU"),
@@ -33,12 +40,17 @@ _LAYERS = [
         ("peephole", "norm", "projection"),
         time_major=False,
     ),
+    lambda m: layer_norm(m, m.input((2, 9, 5)), [1]),
     lambda m: m.op("SOFTMAX", m.input((3, 37)), beta=1),
+]
+_BLOCKS = [
+    lambda m: attend(m, m.input((1, 17, 5)), m.input((1, 19, 5)), m.input((1, 19, 3))),
+    lambda m: bottleneck(m, m.input((1, 2, 3, 5)), (5, 7, 3), stride=(2, 2)),
 ]
 
 
 def _options(profile):
-    cpu = {"kind": "cpu", "vector_width": 8, "compute_units": 2}
+    cpu = {"kind": "cpu", "vector_width": 8, "compute_units": 2, "tensor_cores": False}
     PROFILES.setdefault("cpu", dataclasses.replace(PROFILES["nvidia"], **cpu))
     return {"device": "oclgrind", "emulate": profile, "cache_dir": "off"}
 
@@ -49,8 +61,9 @@ def _structure(variant):
 
 
 def variants(profile):
-    sample = covering_sample(_LAYERS, _structure, **_options(profile))
-    check_variants(sample, **_options(profile))
+    with fusing_all_that_fits():
+        sample = covering_sample(_LAYERS + _BLOCKS * (profile != "cpu"), _structure, **_options(profile))
+        check_variants(sample, **_options(profile))
     assert any(len(variant.stages()) > 1 for _, variant in sample), "no reduction was split"
     if profile != "cpu":
         assert {type(variant).__module__ for _, variant in sample} == {family.__name__ for family in FAMILIES}

@@ -6,7 +6,9 @@ import random
 from collections import defaultdict
 from unittest import mock
 
-from litecl import compiler
+from litecl import compiler, jobs
+from litecl.graph.blocks import Bottleneck
+from litecl.graph.bottleneck import fuse_bottlenecks
 from litecl.kernels.select import candidates
 from litecl.runtime import engine
 from support.builder import Model
@@ -15,6 +17,17 @@ from support.oracle import check, compile_only
 
 def family_of(label):
     return label.partition("(")[0]
+
+
+def fusing_all_that_fits():
+    """A context in which a bottleneck is fused whatever the cost model says."""
+
+    def fuse(graph, price, takes_halves):
+        return fuse_bottlenecks(
+            graph, lambda x: price(x) if isinstance(x.op, Bottleneck) else 1e9, takes_halves
+        )
+
+    return mock.patch.object(jobs, "fuse_bottlenecks", fuse)
 
 
 def job_of(layer, **options):

@@ -20,7 +20,7 @@ _ALIGNMENT = 256
 
 
 class _Pointer(NamedTuple):
-    """The two parts stay apart until inside the call. A compiler would make all sums at once, and spill them."""
+    """The two parts stay apart until inside the call. A compiler would make all sums early and spill."""
 
     base: str
     offset: int

@@ -186,7 +186,8 @@ def reduce(x: Tensor, axes: Collection[int], combiner: Combiner) -> Tensor:
         return views.full(shape, identity(combiner, x.dtype), x.dtype)
     if extent == 1:
         return views.reshape(x, shape)
-    before = [axis for axis in kept if axis < max(axes)]
+    last = max(axis for axis in axes if x.shape[axis] > 1)
+    before = [axis for axis in kept if axis < last]
     outer, inner = math.prod(shape[: len(before)]), math.prod(shape[len(before) :])
     gathered = views.transpose(x, [*before, *sorted(axes), *kept[len(before) :]])
     operand = views.reshape(gathered, (outer, extent, inner))

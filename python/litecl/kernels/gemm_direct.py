@@ -51,7 +51,7 @@ class Direct(GemmVariant):
             products = max(products, 8 * depth)  # fewer sums than this wait for each other
             left_loads *= 4
         elif self.job.device.orders_groups and gemm.k > gemm.channels:
-            products += 6 * left_loads  # finding a tap's place, which no other group's work hides there
+            products += 16 * self.rows  # finding a tap's place, which no other group's work hides there
         unrolled = math.prod(self._unroll()[:3])
         sums = self.rows * self.vectors
         return [

@@ -91,7 +91,7 @@ class Pipelined(Variant):
         pieces = width // math.gcd(width, gemm.channels)
         matrices, sums = 2 * self.rows + self.columns, self.rows * self.columns
         splitting = (16 * matrices + 4 * sums) * (mode is Mode.SPLIT)
-        indexing = left * pieces * (4 if gemm.k == gemm.channels else 12) + 4 * right
+        indexing = left * pieces * (4 if gemm.k == gemm.channels else 12 if pieces == 1 else 24) + 4 * right
         read = min(self.tile_m, gemm.m) + min(self.tile_n, gemm.n)
         work = Work(
             tiles=self.tiles,

@@ -44,7 +44,7 @@ class Terms(NamedTuple):
     barriers: float = 0
 
 
-# Nanoseconds for one of each term. The GPU's come from benchmarks/fit.py on an H200.
+# Nanoseconds for one of each term. The GPUs' come from benchmarks/fit.py on an H200 and an H100.
 GPU = Terms(3030, 198, 51.7, 16.6, 3.52, 1.04, 0, 0.944, 0, 2.37, 0.00251)
 # Where a plan is one launch: one group is on each compute unit, and `launches` counts waits between levels.
 ONE_LAUNCH = Terms(877, 105, 113, 1.82, 105, 1.44, 1.82, 2.06, 64.2, 17, 0.00765, 3.67, 36.2)

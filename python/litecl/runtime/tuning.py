@@ -46,7 +46,8 @@ class Tuner:
             self._remember(key, self._winner(found[key]).label)
 
         # Layers that win alone can lose together, as when they no longer share a launch.
-        model = f"model {graph.key}"
+        # A race against the portable kernels says nothing about one against tensor cores.
+        model = f"model {graph.key}" + " on tensor cores" * self._target.tensor_cores
         winners = {key: self._known[key] for key in found}
         if model in self._known:
             return build(winners if self._known[model] == "tuned" else {})

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from cases.recurrent import lstm
 from litecl.cli import model_file
 from support.builder import Model
 from support.command_line import assert_refused, facts
@@ -34,6 +35,15 @@ def test_each_kernel_lists_the_nodes_that_it_computes(litecl, tmp_path, stripped
     fused = [[x["node"] for x in kernel["nodes"]] for kernel in plan["kernels"] if kernel["nodes"]]
     assert fused == [[0, 1], [2], [3, 4, 5], [6]]
     assert "CONV_2D, ADD, RESHAPE" in litecl("explain", path).stdout
+
+
+def test_kernels_that_make_one_tensor_list_its_nodes_once(litecl, save):
+    model = Model()
+    lstm(model, "UNIDIRECTIONAL_SEQUENCE_LSTM", model.input((1, 4, 5)), 1, 7)
+    [plan] = facts(litecl("explain", save(model), "--json"))["plans"]
+    first, *rest = plan["kernels"]
+    assert first["continued"] and not first["nodes"]
+    assert [x["continued"] for x in rest if x["nodes"] and x["tensor"] == first["tensor"]] == [False]
 
 
 def test_the_memory_plan_keeps_live_tensors_apart(litecl, save):

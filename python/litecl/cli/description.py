@@ -28,7 +28,8 @@ class Kernel:
     tiles: int
     shape: tuple[int, ...]
     tensor: str
-    nodes: list[Node]  # on the last of the kernels that make one of the model's tensors
+    nodes: list[Node]
+    continued: bool  # a later kernel has the same `tensor`, and lists the nodes that they compute together
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,10 @@ def describe(partition: Partition) -> Description | None:
         nodes=len(partition.listing()),
         launches=len(plan.launches),
         kernels=[
-            Kernel(launch, step.kernel, step.tiles, step.shape, step.tensor, nodes[position])
-            for position, (launch, step) in enumerate(steps)
+            Kernel(
+                launch, x.kernel, x.tiles, x.shape, x.tensor, nodes[n], bool(x.tensor) and last[x.tensor] > n
+            )
+            for n, (launch, x) in enumerate(steps)
         ],
         arena_bytes=plan.arena_bytes,
         lower_bound_bytes=lower_bound(plan.lifetimes),
@@ -129,5 +132,7 @@ def distinctly_named(path: Path) -> Iterator[Path]:
 
 def operators(kernel: Kernel) -> str:
     """In order, with a count in place of a repeat."""
+    if kernel.continued:
+        return "(part of a row below)"
     counts = Counter(node.operator for node in kernel.nodes)
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())

@@ -147,13 +147,38 @@ def test_attention_is_one_product_for_all_three_projections_and_one_kernel(chang
 
 @pytest.mark.parametrize(
     "shapes",
-    [((2, 1, 7), (2, 300, 7), (2, 300, 5)), ((5, 128), (3, 128), (3, 100))],
+    [((2, 1, 7), (2, 200, 7), (2, 200, 5)), ((5, 128), (3, 128), (3, 100))],
     ids=["one query of many keys", "one deep head"],
 )
 def test_attention_of_other_shapes(shapes):
     model = Model()
     attend(model, *map(model.input, shapes), beta=0.2)
     assert families(check(model, emulate="nvidia")) == ["attention"]
+
+
+def test_keys_that_are_outputs_too_repeat_no_work():
+    model = Model()
+    x = model.input((1, 12, 16))
+    for _ in range(3):
+        query, key, value = (
+            model.op("FULLY_CONNECTED", x, weights(model, (16, 16)), keep_num_dims=True) for _ in range(3)
+        )
+        model.output(key, value)
+        x = attend(model, query, key, value)
+    model.output(x)
+    kernels = [family_of(step.kernel) for step in compile_only(model, emulate="nvidia").steps]
+    assert kernels.count("attention") == sum(kernel.startswith("gemm") for kernel in kernels) == 3
+
+
+def test_tiny_projections_are_not_rounded_with_the_others():
+    model = Model()
+    x = conv(model, model.input((1, 1, 24, 2)), (32, 1, 1, 2))
+    query, key, value = (
+        model.op("FULLY_CONNECTED", x, model.noise((32, 32)) * np.float32(scale), keep_num_dims=False)
+        for scale in (2e-8, 2e-8, 0.1)
+    )
+    attend(model, query, key, value, beta=1e13)
+    check(model, emulate="nvidia", precision="mixed")
 
 
 def test_what_only_looks_like_attention_is_left_alone():
@@ -172,6 +197,7 @@ def test_what_only_looks_like_attention_is_left_alone():
         m.op("BATCH_MATMUL", square(m), shares, adj_y=True)
 
     assert "softmax" in kernels(transposed)
+    assert "softmax" in kernels(lambda m: attend(m, *(m.input((n, 64)) for n in (1, 32768, 32768))))
     assert "softmax" in kernels(weights_on_the_right)
     assert "softmax" in kernels(lambda m: m.output(*self_attention(m, lambda x: x)))
     assert "softmax" in kernels(lambda m: attend(m, *(m.input((2, 4, 129)) for _ in range(3))))

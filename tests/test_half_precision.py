@@ -43,6 +43,14 @@ def test_sums_and_variances_may_pass_65504(precision, target):
     check(model, precision=precision, **TARGETS[target])
 
 
+def test_a_sum_that_is_broadcast_again_is_not_stored_as_halves(precision, target):
+    model = Model()
+    x = model.feed(np.abs(model.noise((4, 4096))) * 30)
+    total, squares = (model.op("SUM", y, [1], keep_dims=True) for y in (x, model.op("SQUARE", x)))
+    binary(model, "DIV", binary(model, "MUL", x, total), squares)
+    check(model, precision=precision, **TARGETS[target])
+
+
 def test_a_mask_may_hold_the_most_negative_float(precision, target):
     check(attention(2, 19), precision=precision, **TARGETS[target])
 

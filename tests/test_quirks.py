@@ -62,11 +62,12 @@ ARRAYS, VOLUMES, HALVES = {"storage": "texture_array"}, {"storage": "texture_3d"
 ADRENO_430 = {"c_version": "OpenCL C 2.0 Adreno(TM) 430", "extensions": frozenset()}
 ADRENO_630 = {"c_version": "OpenCL C 2.0 Adreno(TM) 630"}
 POCL = {"platform": "Portable Computing Language"}
+UNFUSED = {"tensor_cores": False}
 REPORTS_NEAREST = {"half_rounding": "nearest"}
 
 # The quirk, a profile and changes to it, options, what to look at, and its value with and without the quirk.
 PLANS = [
-    (Quirk.NO_BARRIERS_IN_BRANCHES, "nvidia", POCL, {}, shares_launches, False, True),
+    (Quirk.NO_BARRIERS_IN_BRANCHES, "nvidia", UNFUSED | POCL, {}, shares_launches, False, True),
     (Quirk.NO_SUB_BUFFERS, "adreno-640", {"version": "OpenCL 1.0"}, {}, on_sub_buffers, False, True),
     (Quirk.NO_IMAGE_ON_SUB_BUFFER, "mali-g76", {}, {}, on_sub_buffers, False, True),
     (Quirk.NO_IMAGE_ON_SUB_BUFFER, "powervr", {}, {}, on_sub_buffers, False, True),
@@ -75,7 +76,15 @@ PLANS = [
     (Quirk.SINGLE_LAYER_READS_ZERO, "adreno-540-2016", {}, ARRAYS, layers_of_arrays, {2}, {1}),
     (Quirk.SINGLE_LAYER_READS_ZERO, "adreno-640", ADRENO_630, ARRAYS, layers_of_arrays, {2}, {1}),
     (Quirk.UNLISTED_3D_WRITES, "adreno-640", ADRENO_430, VOLUMES, kinds, {"texture_3d"}, set()),
-    (Quirk.UNLISTED_3D_WRITES, "nvidia", {"extensions": frozenset()}, VOLUMES, kinds, {"texture_3d"}, set()),
+    (
+        Quirk.UNLISTED_3D_WRITES,
+        "nvidia",
+        UNFUSED | {"extensions": frozenset()},
+        VOLUMES,
+        kinds,
+        {"texture_3d"},
+        set(),
+    ),
     (Quirk.UNLISTED_HALF, "powervr", {}, HALVES, multiplies_halves, True, False),
     (Quirk.ROUNDS_TOWARD_ZERO, "adreno-330", REPORTS_NEAREST, HALVES, rounds_first, True, False),
     (Quirk.ROUNDS_TOWARD_ZERO, "powervr", REPORTS_NEAREST, HALVES, rounds_first, True, False),

@@ -33,7 +33,7 @@ def test_weights_stay_on_the_device_through_a_resize():
 
     before = matrices()
     delegated.run([model.noise((5, 9, 7, 3))])
-    assert len(before) == 3
+    assert len(before) == 4
     assert matrices() == before
 
 

@@ -15,6 +15,7 @@ from litecl.runtime.crew import Crew
 from support.builder import Model
 from support.layers import conv
 from support.oracle import check
+from support.process import run_python
 
 
 @pytest.fixture
@@ -49,6 +50,34 @@ def test_no_piece_of_a_launch_that_gave_up_reaches_the_state(in_pieces, caplog):
     ):
         check(model, then=[model.values], emulate="nvidia")
     assert "gave up waiting" in caplog.text
+
+
+def test_a_crew_survives_ctrl_c_at_any_moment():
+    run_python(
+        """
+import signal, time
+from litecl.runtime.crew import Crew
+
+crew, caught, armed = Crew(3), 0, False
+
+def interrupt(*_):
+    global armed
+    if armed:
+        armed = False
+        raise KeyboardInterrupt
+
+signal.signal(signal.SIGALRM, interrupt)
+signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+while caught < 1000:
+    try:
+        armed = True
+        while True:
+            crew.run([lambda: time.sleep(0)] * 4)
+    except KeyboardInterrupt:
+        caught += 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    )
 
 
 def test_a_crew_finishes_every_task_before_it_reports_a_failure_and_ends_with_its_owner():

@@ -23,9 +23,9 @@ def with_blocks(graph: Graph, device: DeviceInfo, traits: Traits) -> Graph:
     graph = fuse_normalisations(graph)
     if not device.tensor_cores or traits.group_size != warp.THREADS:
         return graph
-    graph = fuse_attention(graph)
-    wide = _wide(graph.outputs, traits) | set(graph.inputs)
     prices: dict[tuple[str, bool], float] = {}
+
+    wide = _wide(graph.outputs, traits) | set(graph.inputs)
 
     def takes_halves(x: Tensor) -> bool:
         return traits.stores_halves and multiplies_as_halves(x, lambda y: not isinstance(y.op, View), wide)
@@ -37,7 +37,9 @@ def with_blocks(graph: Graph, device: DeviceInfo, traits: Traits) -> Graph:
             prices[job.kind] = best(variants).cost if variants else math.inf
         return prices[job.kind]
 
-    return fuse_bottlenecks(graph, price, takes_halves)
+    if (fused := fuse_attention(graph, price)) is not graph:
+        wide = _wide(fused.outputs, traits) | set(graph.inputs)
+    return fuse_bottlenecks(fused, price, takes_halves)
 
 
 def jobs_for(

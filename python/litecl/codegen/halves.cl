@@ -1,5 +1,5 @@
 // NVIDIA's own functions move a vector of halves one element at a time.
-#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#ifdef HAS_PTX
 INLINE float from_halves(const ushort bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -10,7 +10,7 @@ INLINE int dot4(const int a, const int b, const int sum) {
 
 // The same in one instruction, from compute capability 6.1. Any other compiler is emulating such a GPU.
 INLINE int dot4_nvidia(const int a, const int b, int sum) {
-#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#ifdef HAS_PTX
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
 #else

@@ -6,12 +6,13 @@
 // t + 4 of row g; and of the sums columns 2t and 2t + 1 of row g, then of row g + 8.
 typedef struct { __global const uint4* at; int inside; } source_t;
 
-#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#ifdef HAS_PTX
 #define UNROLL _Pragma("unroll")
 #define PRODUCT(name, sum_t, kind, instruction)                                                      \
   INLINE sum_t##4 name(const uint4 a, const uint2 b, const sum_t##4 c, __local uint* exchange) {     \
     sum_t x, y, z, w;                                                                                \
-    asm("mma.sync.aligned." instruction " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%11,%12,%13};" \
+    asm volatile("mma.sync.aligned." instruction                                                     \
+                 " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%11,%12,%13};"                        \
         : "=" kind(x), "=" kind(y), "=" kind(z), "=" kind(w)                                         \
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y),                                \
           kind(c.x), kind(c.y), kind(c.z), kind(c.w));                                               \

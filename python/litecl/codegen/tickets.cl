@@ -4,7 +4,7 @@
 {% macro look_up(part) %}
 {% if part | length == 1 %}
   {% set entry = part[0] %}
-{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ pointer.base }}, {{ pointer.offset }}u, {% endfor %}ticket - {{ entry.first }}, done, {{ entry.needs }}, {{ "stamps, " if stamps }}(__local char*)scratch);
+{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ pointer.base }}, {{ pointer.offset // unit }}u, {% endfor %}ticket - {{ entry.first }}, done, {{ entry.needs }}, {{ "stamps, " if stamps }}(__local char*)scratch);
 {% else %}
   {% set middle = part | length // 2 %}
 if (ticket < {{ part[middle].first }}) {
@@ -14,7 +14,7 @@ if (ticket < {{ part[middle].first }}) {
 }
 {% endif %}
 {% endmacro %}
-#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#ifdef HAS_PTX
 // Inlined, the bodies would take half as long again to compile.
 #define CALLED __attribute__((noinline))
 INLINE int load_acquire(__global int* counter) {
@@ -56,7 +56,7 @@ CALLED void {{ name }}_{{ loop.index0 }}(
     int tile, __global int* done, const int needs, {{ "__global ulong* stamps, " if stamps }}__local char* scratch) {
   const int tid = get_local_id(0);
   {% for type in kind.types %}
-  {{ type }} p{{ loop.index0 }} = ({{ type }})(base{{ loop.index0 }} + at{{ loop.index0 }});
+  {{ type }} p{{ loop.index0 }} = ({{ type }})(base{{ loop.index0 }} + (size_t)at{{ loop.index0 }} * {{ unit }});
   {% endfor %}
   await_levels(done, needs);
   {% if stamps %}

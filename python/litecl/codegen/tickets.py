@@ -12,7 +12,7 @@ from litecl.codegen.launch import Chain, Kernel, Places, Signature, named_kernel
 from litecl.codegen.storage import Storage
 from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
-from litecl.plan import Counters, Gathered, Weight
+from litecl.plan import ARENA_UNIT, Counters, Gathered, Weight
 
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a plan that takes this form needs a millisecond
 LARGEST_GATHERED = 1 << 20  # bytes of a weight that is copied rather than passed as an argument of its own
@@ -123,6 +123,7 @@ def write_ticket_kernel(
         done_offset=Counters.DONE,
         entries=entries,
         kinds=list(kinds),
+        unit=ARENA_UNIT,
         total=total,
         most_polls=MOST_POLLS,
     )

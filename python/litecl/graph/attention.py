@@ -13,21 +13,25 @@ from litecl.graph import views
 from litecl.graph.blocks import Attention, from_given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
-from litecl.graph.heavy import Conv, Softmax, Window
+from litecl.graph.heavy import Conv, Heavy, Softmax, Window
+from litecl.graph.precision import fit_in_halves
 from litecl.graph.strides import collapsed
-from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor
+from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor, topological
 
 _DEEPEST = 128  # of a head: a deeper one would not stay in registers
 _MOST_TENSORS = 32
 _MATRIX_PRODUCT = Window((1,), (1,), (1,))
 
 
-def fuse_attention(graph: Graph) -> Graph:
+def fuse_attention(graph: Graph, price: Callable[[Tensor], float]) -> Graph:
+    """`price` estimates a heavy tensor's time. A block does not pay for few queries of very many keys."""
     flow, outputs = Flow.of(graph), set(graph.outputs)
     rewrites: dict[Tensor, Rewrite] = {}
     for tensor in flow.order:
         if _is_product(tensor) and tensor not in rewrites and (found := _match(tensor, flow, outputs)):
-            rewrites[found.last] = partial(_as_block, found)
+            [block] = [x for x in topological([_as_block(found, lambda x: x)], _is_heavy) if _is_heavy(x)]
+            if price(block) < sum(map(price, (found.first, found.softmax, found.last))):
+                rewrites[found.last] = partial(_as_block, found)
     if not rewrites:
         return graph
     graph = _merge_projections(rewritten(graph, rewrites))
@@ -43,8 +47,12 @@ def _with_plain_views(block: Tensor, renewed: Callable[[Tensor], Tensor]) -> Ten
 class _Match(NamedTuple):
     first: Tensor
     scores: list[Tensor]  # from the first product, as [heads, queries, keys], to what the softmax reads
-    beta: float
+    softmax: Tensor
     last: Tensor
+
+
+def _is_heavy(tensor: Tensor) -> bool:
+    return isinstance(tensor.op, Heavy)
 
 
 def _is_product(tensor: Tensor) -> bool:
@@ -109,10 +117,11 @@ def _match(first: Tensor, flow: Flow, outputs: Container[Tensor]) -> _Match | No
         and max(depth, value_depth) <= _DEEPEST
         and softmax.op.beta > 0
     )
-    return _Match(first, run[start:middle], softmax.op.beta, last) if fits else None
+    return _Match(first, run[start:middle], softmax, last) if fits else None
 
 
 def _as_block(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+    assert isinstance(found.softmax.op, Softmax)
     queries, keys = _sides(renewed(found.first))
     _, values = _sides(replace(found.last, operands=tuple(map(renewed, found.last.operands))))
     values = views.transpose(values, (0, 2, 1))
@@ -120,7 +129,7 @@ def _as_block(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
     scores = from_given(found.scores, lambda x: _plainest(renewed(x)))
     scores = views.reshape(scores, (heads, rows, keys.shape[1]))
     shape = (rows, heads, values.shape[2])
-    block = Tensor(Attention(found.beta), (queries, keys, values, scores), shape, FLOAT32)
+    block = Tensor(Attention(found.softmax.op.beta), (queries, keys, values, scores), shape, FLOAT32)
     return views.reshape(block, found.last.shape)
 
 
@@ -165,7 +174,8 @@ def _merge_projections(graph: Graph) -> Graph:
             shape = source.shape
             while isinstance(source.op, views.Reshape):
                 source = source.operands[0]
-            siblings[source, shape, projection.product.op, filters.dtype][projection] = None
+            narrow = filters.dtype == FLOAT32 and fit_in_halves(filters)  # which the whole would hide
+            siblings[source, shape, projection.product.op, filters.dtype, narrow][projection] = None
         for group in siblings.values():
             if len(group) > 1:
                 rewrites |= _merged(list(group))
@@ -176,11 +186,11 @@ def _merged(group: Sequence[_Projection]) -> dict[Tensor, Rewrite]:
     biased = [projection.biased for projection in group if projection.biased]
     first, made = group[0].product, list[Tensor]()
 
-    def part(old: Tensor, start: int, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+    def part(product: Tensor, old: Tensor, start: int, renewed: Callable[[Tensor], Tensor]) -> Tensor:
         if not made:
             filters = views.concat([projection.product.operands[1] for projection in group], 0)
             shape = (*first.shape[:-1], filters.shape[0])
-            whole = Tensor(first.op, (renewed(first.operands[0]), filters), shape, FLOAT32)
+            whole = Tensor(first.op, (renewed(product.operands[0]), filters), shape, FLOAT32)
             if len(biased) == len(group):
                 rows = (
                     views.strided(x.operands[1], dict.fromkeys(range(x.rank - 1), range(1))) for x in biased
@@ -191,7 +201,8 @@ def _merged(group: Sequence[_Projection]) -> dict[Tensor, Rewrite]:
 
     rewrites: dict[Tensor, Rewrite] = {}
     start = 0
-    for old in biased if len(biased) == len(group) else (projection.product for projection in group):
-        rewrites[old] = partial(part, old, start)
+    for product, with_bias in group:
+        old = with_bias if with_bias and len(biased) == len(group) else product
+        rewrites[old] = partial(part, product, old, start)
         start += old.shape[-1]
     return rewrites

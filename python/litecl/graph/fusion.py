@@ -40,7 +40,7 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
     ]
     flow, unstorable = Flow(order), inside_kernels(order)
     users = flow.users
-    stored = roots | (_oversized(order, users) - unstorable)
+    stored = roots | _oversized(order, users, unstorable)
     anchors: dict[Tensor, Tensor] = {}
     fused: set[Tensor] = set()
     # Last first: where two kernels feed one addition, the later one takes it and waits for nothing.
@@ -60,7 +60,9 @@ def fuse(outputs: Sequence[Tensor], launch_loads: int) -> list[Group]:
     return [Group(tensor, anchors.get(tensor)) for tensor in order if tensor in stored]
 
 
-def _oversized(order: Sequence[Tensor], users: dict[Tensor, list[Tensor]]) -> set[Tensor]:
+def _oversized(
+    order: Sequence[Tensor], users: dict[Tensor, list[Tensor]], unstorable: set[Tensor]
+) -> set[Tensor]:
     """Tensors to store so that no expression outgrows the limits."""
     stored: set[Tensor] = set()
     loads: dict[Tensor, int] = {}
@@ -73,7 +75,7 @@ def _oversized(order: Sequence[Tensor], users: dict[Tensor, list[Tensor]]) -> se
         if isinstance(tensor.op, Heavy) or tensor.known:
             continue
         operands = dict.fromkeys(tensor.operands)
-        for operand in sorted(operands, key=count, reverse=True):
+        for operand in sorted((x for x in operands if x not in unstorable), key=count, reverse=True):
             too_wide = count(operand) > 1 and sum(map(count, operands)) > _MOST_LOADS
             # A chain of quantised residuals is cut early, where it is narrow and is stored in any case.
             narrow = operand.dtype.kind in "iu" and operand.dtype.itemsize <= 2 and len(users[operand]) > 1

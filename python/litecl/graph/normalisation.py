@@ -36,7 +36,7 @@ def fuse_normalisations(graph: Graph) -> Graph:
 
 
 def _members(first: Tensor, flow: Flow, outputs: Container[Tensor]) -> list[Tensor]:
-    """The tensors from a reduction to the first result that holds all that is made of the last one."""
+    """The tensors from a reduction to the first map that holds all that is made of the last one."""
     shape = first.operands[0].shape
     members, length, pending, reductions = [first], 0, True, 1
     for tensor, is_end in itertools.islice(flow.after(first), _MOST_TENSORS * (first.dtype == FLOAT32)):
@@ -50,7 +50,13 @@ def _members(first: Tensor, flow: Flow, outputs: Container[Tensor]) -> list[Tens
         elif not (isinstance(op, Map | views.Reshape) or _spreads(tensor, shape)):
             break
         members.append(tensor)
-        if pending and is_end and tensor.size > first.size and tensor.dtype == FLOAT32:
+        if (
+            pending
+            and is_end
+            and isinstance(op, Map)
+            and tensor.size > first.size
+            and tensor.dtype == FLOAT32
+        ):
             length, pending = len(members), False
     return members[:length]
 

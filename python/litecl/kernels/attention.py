@@ -16,7 +16,7 @@ from litecl.kernels import warp
 from litecl.kernels.cost import Work
 from litecl.kernels.gemm import mostly_empty
 from litecl.kernels.variant import Job, Variant, ceil_div, powers_of_two
-from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, TURN, WARPS, Mode
+from litecl.kernels.warp import THREADS, TURN, WARPS, Mode
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,12 @@ class Online(Variant):
                 "BLOCKS": self.blocks,
                 "KEYS": self.keys,
                 "TILES_M": self._tiles_m,
-                "SCRATCH": scratch,
             },
             types={"acc_t": Vector(FLOAT32, 4)},
             snippets={"mode": warp.float_mode(self.job), "beta": literal(np.array(tensor.op.beta))},
-            scratch=scratch + EXCHANGE_BYTES,
+            scratch=scratch,
         )
-        return [stage]
+        return [warp.with_exchange(stage)]
 
 
 def applies(job: Job) -> bool:

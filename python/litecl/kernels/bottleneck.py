@@ -18,7 +18,7 @@ from litecl.graph.tensor import FLOAT16, FLOAT32, Tensor
 from litecl.kernels import warp
 from litecl.kernels.cost import Work
 from litecl.kernels.variant import Job, Variant, ceil_div
-from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, WARPS, Mode
+from litecl.kernels.warp import THREADS, WARPS, Mode
 
 _MOST_PASSES = 4  # vectors that a thread stores
 _PRICE_OF_COMPILING_NS = 300  # these bodies are long, so they have to win clearly
@@ -58,7 +58,9 @@ class InLocalMemory(Variant):
         batch, height, width, _ = self.job.tensor.shape
         return batch * ceil_div(height, self.height) * ceil_div(width, self.width) * self.parts
 
-    def sizes(self, mode: Mode) -> _Sizes:
+    @cached_property
+    def _sizes(self) -> _Sizes:
+        mode = warp.expected_mode(self.job)
         window, (source, taps, _, _, *expansion) = self._op.window, self.job.tensor.operands
         rows, columns = (
             (extent - 1) * stride + span
@@ -87,21 +89,17 @@ class InLocalMemory(Variant):
         chunks = max(end, places["AT_FILTERED"] + _whole(pixels) * pitch)
         return _Sizes((rows, columns), pixels, tile_n, first_turns, turns, slices, wide_pitch, places, chunks)
 
-    @cached_property
-    def expected(self) -> _Sizes:
-        return self.sizes(warp.expected_mode(self.job))
-
     @property
     def fits(self) -> bool:
-        sizes = self.expected
+        sizes = self._sizes
         return 16 * sizes.chunks <= warp.scratch_room(self.job) and _passes(sizes) <= _MOST_PASSES
 
     @property
     def cost(self) -> float:
-        return super().cost + _PRICE_OF_COMPILING_NS * (1 + 2 * bool(self.expected.first_turns))
+        return super().cost + _PRICE_OF_COMPILING_NS * (1 + 2 * bool(self._sizes.first_turns))
 
     def work(self) -> list[Work]:
-        sizes, mode, window = self.expected, warp.expected_mode(self.job), self._op.window
+        sizes, mode, window = self._sizes, warp.expected_mode(self.job), self._op.window
         source, taps = self.job.tensor.operands[:2]
         halo, channels = math.prod(sizes.halo), taps.shape[-1]
         expansions = ceil_div(_whole(halo) * _whole(channels) // 256, WARPS) * bool(sizes.first_turns)
@@ -135,7 +133,7 @@ class InLocalMemory(Variant):
     def stages(self) -> list[Stage]:
         tensor, op, mode = self.job.tensor, self._op, warp.expected_mode(self.job)
         source, taps, filtered, projection, *expansion = tensor.operands
-        sizes, width = self.expected, mode.chunk_width
+        sizes, width = self._sizes, mode.chunk_width
         element = FLOAT16 if mode is Mode.F16 else FLOAT32
 
         def matrix(x: Tensor, rows: int) -> Read:
@@ -194,13 +192,12 @@ class InLocalMemory(Variant):
                 "SLICES": sizes.slices,
                 "WIDE_PITCH": sizes.wide_pitch,
                 "PASSES": _passes(sizes),
-                "SCRATCH": 16 * sizes.chunks,
             },
             types={"acc_t": Vector(FLOAT32, 4)},
             snippets={"mode": mode},
-            scratch=16 * sizes.chunks + EXCHANGE_BYTES,
+            scratch=16 * sizes.chunks,
         )
-        return [stage]
+        return [warp.with_exchange(stage)]
 
 
 def _whole(count: int) -> int:

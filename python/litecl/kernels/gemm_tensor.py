@@ -18,7 +18,7 @@ from litecl.kernels.cost import Work
 from litecl.kernels.gemm import Gemm, mostly_empty, tile_constants, write_of
 from litecl.kernels.reduce import finishing_work, split_stages
 from litecl.kernels.variant import Job, Variant, ceil_div, next_power_of_two, powers_of_two
-from litecl.kernels.warp import EXCHANGE_BYTES, THREADS, TURN, WARPS, Mode
+from litecl.kernels.warp import THREADS, TURN, WARPS, Mode
 
 _MOST_FRAGMENTS = 16  # of sums in a warp, for its registers
 _MOST_SPLIT_FRAGMENTS = 12
@@ -145,7 +145,6 @@ class Pipelined(Variant):
                 "OVERLAPPING": gemm.k > gemm.channels,
                 "PITCH": self._pitch,
                 "BATCH": ceil_div(passes, ceil_div(passes, _MOST_FETCHES)),
-                "SCRATCH": self._scratch(stages),
             },
             types={
                 "acc_t": Vector(result.dtype, 4),
@@ -156,9 +155,9 @@ class Pipelined(Variant):
                 "mode": mode,
                 "unroll": turns * sums * mode.products <= 64,
             },
-            scratch=self._scratch(stages) + EXCHANGE_BYTES,
+            scratch=self._scratch(stages),
         )
-        return split_stages(job, stage, self.splits)
+        return split_stages(job, warp.with_exchange(stage), self.splits)
 
 
 def _words(gemm: Gemm, mode: Mode) -> int:

@@ -66,7 +66,10 @@ class Rows(Variant):
                     "RUN": self._run,
                 },
                 types={"acc_t": Vector(tensor.dtype, self.width)},
-                snippets={"beta": literal(np.array(tensor.op.beta)), "unroll": min(self._run, 4)},
+                snippets={
+                    "beta": literal(np.array(tensor.op.beta)),
+                    "unroll": 1 if self.job.device.is_cpu else min(self._run, 4),
+                },
                 scratch=threads * tensor.dtype.itemsize if self.lanes > 1 else 0,
             )
         ]

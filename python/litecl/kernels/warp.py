@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import StrEnum
 
+from litecl.codegen.stage import Stage
 from litecl.graph.tensor import FLOAT32
 from litecl.kernels.variant import Job
 
 THREADS = 256
 WARPS = THREADS // 32
 TURN = 16  # words along k that a warp multiplies at a time
-EXCHANGE_BYTES = THREADS * 24  # behind a body's scratch, where a driver that emulates a warp lets lanes meet
+_EXCHANGE_BYTES = THREADS * 24
 
 
 class Mode(StrEnum):
@@ -36,8 +38,15 @@ def usable(job: Job) -> bool:
     return job.device.tensor_cores and job.threads == THREADS
 
 
+def with_exchange(stage: Stage) -> Stage:
+    """With room behind its scratch, where a driver that emulates a warp lets the lanes meet."""
+    return replace(
+        stage, constants=stage.constants | {"SCRATCH": stage.scratch}, scratch=stage.scratch + _EXCHANGE_BYTES
+    )
+
+
 def scratch_room(job: Job) -> int:
-    return job.device.local_memory - EXCHANGE_BYTES - 64  # the wrapper needs a little
+    return job.device.local_memory - _EXCHANGE_BYTES - 64  # the wrapper needs a little
 
 
 def expected_mode(job: Job) -> Mode:

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 Task = Callable[[], object]
-_Order = tuple[Task, "SimpleQueue[BaseException | None]"]
+
+
+class _Order:
+    """Done once, by whichever thread comes first. Any other waits for that."""
+
+    def __init__(self, task: Task) -> None:
+        self._task: Task | None = task
+        self._lock = threading.Lock()
+        self.failure: Exception | None = None
+
+    def carry_out(self) -> None:
+        with self._lock:
+            try:
+                if self._task:
+                    self._task()
+            except Exception as failure:
+                self.failure = failure
+            self._task = None  # which holds views of the host's tensors
+
+    def withdraw(self) -> None:
+        with self._lock:
+            self._task = None
 
 
 def _serve(orders: SimpleQueue[_Order | None]) -> None:
     while order := orders.get():
-        task, outcomes = order
-        outcome = None
-        try:
-            task()
-        except BaseException as failure:
-            outcome = failure
-        del order, task  # which hold views of the host's tensors
-        outcomes.put(outcome)
+        order.carry_out()
+        del order
 
 
 def _dismiss(orders: SimpleQueue[_Order | None], count: int) -> None:
@@ -34,34 +50,27 @@ class Crew:
     def __init__(self, helpers: int) -> None:
         self._orders: SimpleQueue[_Order | None] = SimpleQueue()
         self._size = 0
-        try:
+        with contextlib.suppress(RuntimeError):  # the process may start no more threads
             while self._size < helpers:
                 threading.Thread(
                     target=_serve, args=(self._orders,), name="litecl copies", daemon=True
                 ).start()
                 self._size += 1
-        except RuntimeError:  # the process may start no more threads
-            pass
         weakref.finalize(self, _dismiss, self._orders, self._size).atexit = False
 
     def run(self, tasks: Sequence[Task]) -> None:
-        """The caller does the last task. None outlives the call, not even after Ctrl-C."""
-        shared = tasks[:-1] if self._size else ()
-        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-        failures: list[BaseException | None] = []
-        pending = 0
+        """The caller works from the last task backwards. None outlives the call, not even after Ctrl-C."""
+        orders = [_Order(task) for task in tasks]
         try:
-            for task in shared:
-                pending += 1
-                self._orders.put((task, outcomes))
-            for task in tasks[len(shared) :]:
-                task()
-        finally:
-            while pending:
-                try:
-                    failures.append(outcomes.get())
-                    pending -= 1
-                except KeyboardInterrupt as interrupt:
-                    failures.append(interrupt)
-        if failure := next(filter(None, failures), None):
+            for order in orders[: self._size][: len(orders) - 1]:
+                self._orders.put(order)
+            for order in reversed(orders):
+                order.carry_out()
+        except BaseException:
+            while orders:
+                with contextlib.suppress(KeyboardInterrupt):  # one is on its way already
+                    orders[-1].withdraw()
+                    orders.pop()
+            raise
+        if failure := next((order.failure for order in orders if order.failure), None):
             raise failure

@@ -36,18 +36,18 @@ _RACE_SECONDS = 0.5
 class Tuner:
     def __init__(self, device: Device, target: DeviceInfo, options: Options) -> None:
         self._device, self._target, self._options = device, target, options
-        self._file = TuningFile(device.info, options)
+        self._file = TuningFile(device.info, options, target.tensor_cores)
         self._known: dict[str, str] = {}
 
     def executable(self, graph: Graph, build: Callable[[Choices], Executable]) -> Executable:
         self._known.update(self._file.read())
         found = layers(graph, self._target, self._options)
+        earlier = self._file.read_portable() if found.keys() - self._known.keys() else {}
         for key in with_progress([key for key in found if key not in self._known], "Tuning litecl"):
-            self._remember(key, self._winner(found[key]).label)
+            self._remember(key, self._winner(found[key], earlier).label)
 
         # Layers that win alone can lose together, as when they no longer share a launch.
-        # A race against the portable kernels says nothing about one against tensor cores.
-        model = f"model {graph.key}" + " on tensor cores" * self._target.tensor_cores
+        model = f"model {graph.key}"
         winners = {key: self._known[key] for key in found}
         if model in self._known:
             return build(winners if self._known[model] == "tuned" else {})
@@ -66,8 +66,10 @@ class Tuner:
         self._known[key] = choice
         self._file.add({key: choice})  # at once, so that an interrupted run goes on from here
 
-    def _winner(self, layer: Layer) -> Variant:
-        usual, *others = variants = _shortlist(layer)
+    def _winner(self, layer: Layer, earlier: Choices) -> Variant:
+        """One that won `earlier` takes part too."""
+        listed = [*_shortlist(layer), select(layer.job, earlier)]
+        usual, *others = variants = list({variant.label: variant for variant in listed}.values())
         scores = self._scores(layer, variants)
         if scores is None:  # one of them spoils the program for all, so try them singly
             pairs = [self._scores(layer, [usual, other]) or [1.0, math.inf] for other in others]

@@ -21,7 +21,7 @@ FORMAT = 1
 class TuningFile:
     """The winners for one device and driver, at the precision and storage of `options`."""
 
-    def __init__(self, device: DeviceInfo, options: Options) -> None:
+    def __init__(self, device: DeviceInfo, options: Options, tensor_cores: bool = False) -> None:
         self._device = {
             "name": device.name,
             "driver": device.driver_version,
@@ -31,10 +31,15 @@ class TuningFile:
             self._device["emulating"] = f"{options.emulate.name} {options.emulate.c_version}"
         digest = hashlib.sha256(json.dumps(self._device, sort_keys=True).encode()).hexdigest()[:16]
         self.path: Path | None = options.cache_dir and options.cache_dir / "tuning" / f"{digest}.json"
-        self._section = f"{options.precision} {options.storage}"
+        self._portable = f"{options.precision} {options.storage}"
+        self._section = self._portable + " on tensor cores" * tensor_cores
 
     def read(self) -> dict[str, str]:
         return dict((self._sections() or {}).get(self._section, {}))
+
+    def read_portable(self) -> dict[str, str]:
+        """The winners among the kernels that need no tensor cores."""
+        return dict((self._sections() or {}).get(self._portable, {}))
 
     def add(self, choices: Mapping[str, str]) -> None:
         sections = self._sections()  # afresh, since another process may have added its own

@@ -108,22 +108,7 @@ def leaky_relu(node: Node) -> Tensor:
     return _prelu(node.input(0), node.options.alpha)
 
 
-# With t = 1 / (1 + |z| / 2), erfc(|z|) is t * exp(P(t) - z * z). This P was fitted to keep the relative error
-# under 5e-8 up to z = 10. Drivers' own erfc takes several times as long.
-_P: tuple[float, ...] = (0.142925977, -0.670085938, 1.131963, -0.664110651, -0.106029751)
-_P += (0.0144130366, 0.0303481961, 0.387477823, 0.998542272, -1.26544392)
-_horner = functools.reduce(lambda code, c: f"mad({code}, {{1}}, ({{T}})({c}f))", _P[1:], f"({{T}})({_P[0]}f)")
-_erfc_variable = Map("erfc_variable", "1.0f / (1.0f + 0.5f * fabs({0}))", lambda z: 1 / (1 + 0.5 * np.abs(z)))
-_erfc_tail = Map(
-    "erfc_tail",
-    f"{{1}} * exp(mad(-{{0}}, {{0}}, {_horner}))",
-    lambda z, t: t * np.exp(np.polyval(_P, t) - z * z),
-)
-_reflect = Map("reflect", "{0} < 0.0f ? 2.0f - {1} : {1}", lambda z, tail: np.where(z < 0, 2 - tail, tail))
-
-
-def _erfc(z: Tensor) -> Tensor:
-    return _reflect(z, _erfc_tail(z, _erfc_variable(z)))
+_erfc = Map("erfc", "quick_erfc({0})", np.vectorize(math.erfc, otypes=[float]), scalar=True)
 
 
 @operator("GELU", "approximate:?", types=FLOATS)

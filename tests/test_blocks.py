@@ -147,8 +147,8 @@ def test_attention_is_one_product_for_all_three_projections_and_one_kernel(chang
 
 @pytest.mark.parametrize(
     "shapes",
-    [((2, 1, 7), (2, 200, 7), (2, 200, 5)), ((5, 128), (3, 128), (3, 100))],
-    ids=["one query of many keys", "one deep head"],
+    [((2, 1, 7), (2, 200, 7), (2, 200, 5)), ((9, 40, 128), (9, 19, 128), (9, 19, 100))],
+    ids=["one query of many keys", "deep heads"],
 )
 def test_attention_of_other_shapes(shapes):
     model = Model()

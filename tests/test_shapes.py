@@ -9,6 +9,7 @@ from cases.shapes import shape_of
 from litecl.plan import Weight
 from litecl.runtime import engine
 from support.builder import Model
+from support.devices import emulating
 from support.graphs import attention, attention_inputs, classifier
 from support.layers import CPU_ONLY, add, conv, on_cpu, strided_slice, weights
 from support.oracle import TARGETS, Delegated, check, reference_of, run
@@ -20,21 +21,34 @@ def test_attention_follows_the_batch_and_the_length(target):
     assert check(attention(), then=later, **TARGETS[target]).partitions == 1
 
 
+def _ids_on_the_device(delegated, wanted):
+    [plan], device = delegated.plans, delegated.delegate._delegate.engine.device
+    return {device.weight(x).memory.int_ptr for x in plan.arguments if isinstance(x, Weight) and wanted(x)}
+
+
 def test_weights_stay_on_the_device_through_a_resize():
     model = classifier()
-    delegated = check(model, emulate="nvidia")
-
-    device = delegated.delegate._delegate.engine.device
+    with emulating("nvidia", tensor_cores=False) as options:
+        delegated = check(model, **options)
 
     def matrices():
-        [plan] = delegated.plans
-        weights = (x for x in plan.arguments if isinstance(x, Weight) and x.tensor.rank > 2)  # filters
-        return {device.weight(x).memory.int_ptr for x in weights}
+        return _ids_on_the_device(delegated, lambda x: x.tensor.rank == 4)
 
     before = matrices()
     delegated.run([model.noise((5, 9, 7, 3))])
-    assert len(before) == 4
+    assert len(before) == 3
     assert matrices() == before
+
+
+def test_on_tensor_cores_large_weights_have_one_packing_at_every_shape():
+    model = Model()
+    x = model.op("FULLY_CONNECTED", model.input((1, 96)), weights(model, (400, 96)), keep_num_dims=False)
+    model.op("FULLY_CONNECTED", x, weights(model, (90, 400)), keep_num_dims=False)
+    delegated = check(model, emulate="nvidia")
+    before = _ids_on_the_device(delegated, bool)
+    delegated.run([model.noise((150, 96))])
+    assert len(before) == 2
+    assert _ids_on_the_device(delegated, bool) == before
 
 
 def test_only_so_many_plans_are_kept():

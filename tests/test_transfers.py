@@ -93,7 +93,10 @@ def test_a_crew_finishes_every_task_before_it_reports_a_failure_and_ends_with_it
         crew.run([fail, lambda: done.append(started.wait(60)), fail])
     assert done == [True] and len(threads) == 2
     del crew
-    gc.collect()
-    for thread in threads:
-        thread.join(60)
-        assert not thread.is_alive()
+    for _ in range(600):
+        gc.collect()  # a failure's traceback holds the crew until a helper has let go of its task
+        for thread in threads:
+            thread.join(0.05)
+        if not any(thread.is_alive() for thread in threads):
+            return
+    pytest.fail("its threads are still there")

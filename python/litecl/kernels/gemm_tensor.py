@@ -17,7 +17,7 @@ from litecl.kernels import warp
 from litecl.kernels.cost import Work
 from litecl.kernels.gemm import Gemm, mostly_empty, tile_constants, write_of
 from litecl.kernels.reduce import finishing_work, split_stages
-from litecl.kernels.variant import Job, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Job, Standing, Variant, ceil_div, next_power_of_two, powers_of_two
 from litecl.kernels.warp import THREADS, TURN, WARPS, Mode
 
 _MOST_FRAGMENTS = 16  # of sums in a warp, for its registers
@@ -25,6 +25,7 @@ _MOST_SPLIT_FRAGMENTS = 12
 _MOST_STAGES = 6
 _STAGE_WORDS = 8192  # so that three stages fit
 _MOST_FETCHES = 4
+_LARGE_WEIGHTS = 128 << 10
 _SHORTLIST = 10  # tile shapes that the cost model looks at
 
 
@@ -82,6 +83,12 @@ class Pipelined(Variant):
     @property
     def fits(self) -> bool:
         return self._scratch(2) <= warp.scratch_room(self.job)
+
+    @property
+    def standing(self) -> Standing:
+        """Large weights keep to this family's packing at every shape, so that a resize sends none again."""
+        filters = self.job.tensor.operands[1]
+        return Standing.PREFERRED if filters.known and filters.nbytes > _LARGE_WEIGHTS else Standing.USUAL
 
     def work(self) -> list[Work]:
         gemm, mode = self.gemm, warp.expected_mode(self.job)

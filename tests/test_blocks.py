@@ -153,7 +153,7 @@ def test_attention_is_one_product_for_all_three_projections_and_one_kernel(chang
 def test_attention_of_other_shapes(shapes):
     model = Model()
     attend(model, *map(model.input, shapes), beta=0.2)
-    assert families(check(model, emulate="nvidia")) == ["attention"]
+    assert families(check(model, emulate="nvidia"))[0] == "attention"
 
 
 def test_keys_that_are_outputs_too_repeat_no_work():

@@ -22,7 +22,14 @@ from support.graphs import attention
 from support.layers import binary, bottleneck, conv, weights
 from support.oracle import Delegated, check, compile_only
 from support.products import integer_weights, product
-from support.variants import choosing, family_of, fusing_all_that_fits, job_of
+from support.variants import (
+    check_variants,
+    choosing,
+    covering_sample,
+    family_of,
+    fusing_all_that_fits,
+    job_of,
+)
 
 NVIDIA = {"emulate": "nvidia"}
 
@@ -90,6 +97,21 @@ def test_bytes_are_exact(shape, filters):
     model, chosen = on_tensor_cores(lambda m: product(m, "CONV_2D", "int8", shape, filters))
     with chosen:
         assert "= mma_s8(late" in check(model, **NVIDIA).plans[0].source
+
+
+def test_variants_in_half_precision():
+    layers = [
+        lambda m: conv(m, stored(m, (2, 9, 11, 72)), (75, 3, 3, 72), activation="RELU"),
+        lambda m: bottleneck(m, stored(m, (1, 23, 25, 24)), (24, 72, 40)),
+    ]
+
+    def offer(job):
+        return [x for x in candidates(job) if family_of(x.label) in ("gemm_tensor", "bottleneck")]
+
+    with fusing_all_that_fits():
+        sample = covering_sample(layers, offer=offer, precision="fp16", **NVIDIA)
+        assert all(variant.job.reads_halves for _, variant in sample)
+        check_variants(sample, precision="fp16", **NVIDIA)
 
 
 def floats(a, b):

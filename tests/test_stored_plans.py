@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cases import CASES, model_of
+from litecl.device.features import sharing_of
 from litecl.graph.elementwise import Map
 from litecl.graph.tensor import Graph, constant, topological
 from litecl.plan import Weight
@@ -118,7 +119,7 @@ def test_whatever_changes_a_plan_has_one_of_its_own(planned):
     assert planned(other_weights)
     for options in ({"precision": "mixed"}, {"storage": "buffer"}, {"emulate": "amd"}, {"emulate": "apple"}):
         assert planned(model, **options)
-    with mock.patch.object(engine, "sharing_of", return_value=engine.Sharing.EVERYTHING):
+    with mock.patch.object(engine, "sharing_of", lambda x: engine.Sharing((sharing_of(x) + 1) % 3)):
         assert planned(model, emulate="amd")
     with mock.patch.object(plan_cache, "_SOURCES_AT_START", "another release"):
         assert planned(model)

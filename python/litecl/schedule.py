@@ -11,9 +11,10 @@ from litecl.device.info import DeviceInfo
 from litecl.graph.tensor import Tensor
 from litecl.plan import Demands
 
-# The estimated time of a mean level, up to which one launch was measured to win on an H200.
+# The estimated time of a mean level, beyond which the host keeps up with separate launches.
 _LONGEST_LEVEL_NS = 25_000
 _FEWEST_LEVELS = 4
+_LONGEST_CHAIN = 16  # each body of one is compiled anew, however many are alike
 
 
 @dataclass
@@ -51,7 +52,8 @@ def pack(bodies: Sequence[Body], device: DeviceInfo, small: int) -> list[Bundle]
         latest = max((number for number, _ in needs.values()), default=-1)
         fresh = [tensor for tensor, (number, _) in needs.items() if number == latest]
         chain = needs[fresh[0]][1] if fresh else []
-        follows = body.tiles == 1 and chain and chain[0].tiles == 1 and bundles[latest].has_room(body, device)
+        continues = body.tiles == 1 and 0 < len(chain) < _LONGEST_CHAIN and chain[0].tiles == 1
+        follows = continues and bundles[latest].has_room(body, device)
         if follows and all(needs[tensor][1] is chain and not body.tensors[tensor].image for tensor in fresh):
             number = latest
         else:

@@ -19,7 +19,7 @@ from litecl.runtime.crew import Crew
 _ZEROED_COUNTERS = memoryview(bytes(Counters.SIZE))
 _MOST_THREADS = 4
 # The fewest bytes that pay for a thread. For an input, the device waits while the thread wakes up.
-_INPUT_PIECE, _OUTPUT_PIECE = 2 << 20, 768 << 10
+_INPUT_PIECE, _OUTPUT_PIECE = 2 << 20, 1 << 20
 
 
 def _check(counters: Counters, content: memoryview) -> None:

@@ -23,7 +23,7 @@ from litecl.runtime.trials import Trial
 from litecl.runtime.tuning_file import TuningFile
 from support.builder import Model
 from support.graphs import classifier
-from support.layers import conv, depthwise
+from support.layers import attend, bottleneck, conv, depthwise, layer_norm
 from support.oracle import check, compile_only
 from support.variants import job_of
 
@@ -181,6 +181,32 @@ def test_results_of_format_1_still_open_whole(tmp_path):
     choices = _file(tmp_path).read()
     jobs = [job_of(layer, emulate="nvidia") for layer in STORED_LAYERS]
     assert {job.key: select(job, choices).label for job in jobs} == choices
+
+
+TENSOR_LAYERS = [
+    lambda m: conv(m, m.input((1, 7, 7, 512)), (64, 3, 3, 512)),
+    lambda m: attend(m, *(m.input((4, 100, 32)) for _ in range(3))),
+    lambda m: bottleneck(m, m.input((1, 64, 64, 24)), (24, 24, 24), first=0),
+    lambda m: layer_norm(m, m.input((1, 40, 40, 8)), [1, 2]),
+]
+
+
+def test_results_on_tensor_cores_still_open_whole(tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored" / "tuning-1-tensor-cores", tmp_path / "tuning")
+    choices = TuningFile(PROFILES["nvidia"], parse_options({"cache_dir": tmp_path}), tensor_cores=True).read()
+    jobs = [job_of(layer, emulate="nvidia") for layer in TENSOR_LAYERS]
+    assert {job.key: select(job, choices).label for job in jobs} == choices
+
+
+def test_a_winner_from_without_tensor_cores_is_timed_against_them(tmp_path):
+    options = {"emulate": "nvidia", "tuning": "full", "cache_dir": tmp_path}
+    device = compile_only(one_layer(), emulate="nvidia").delegate._delegate.engine.device.info
+    earlier = {job_of(layer, emulate="nvidia").key: "winograd()"}
+    file, tried = TuningFile(device, parse_options(options)), []
+    file.add(earlier)
+    with last_is_fastest(tried), whole_model_gains():
+        assert check(one_layer(), **options).steps[-1].kernel == "winograd()"
+    assert any(label.startswith("gemm_tensor") for label in tried[0]) and file.read() == earlier
 
 
 @pytest.mark.parametrize("terminal", [True, False])

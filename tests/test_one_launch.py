@@ -45,12 +45,15 @@ def network(side=48):
     return model
 
 
-@pytest.mark.parametrize("units", [132, 2], ids=["a ticket for each tile", "tickets of several tiles"])
+@pytest.mark.parametrize(
+    "units", [132, 2], ids=["a ticket for each tile", "tickets of several tiles, in sections"]
+)
 def test_one_launch_gives_the_bits_of_separate_ones(units):
     model = network()
     with (
         emulating("nvidia", compute_units=units) as options,
         mock.patch.object(schedule, "_LONGEST_LEVEL_NS", 1e9),
+        mock.patch.object(tickets, "_MOST_ENTRIES", min(units + 1, tickets._MOST_ENTRIES)),
     ):
         together = check(model, then=[model.values], **options)
         with mock.patch.object(engine, "sharing_of", return_value=Sharing.LEVELS):

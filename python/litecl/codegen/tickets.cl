@@ -4,7 +4,7 @@
 {% macro look_up(part) %}
 {% if part | length == 1 %}
   {% set entry = part[0] %}
-{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ pointer.base }}, {{ pointer.offset // unit }}u, {% endfor %}ticket - {{ entry.first }}, done, {{ entry.needs }}, {{ "stamps, " if stamps }}(__local char*)scratch);
+{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ pointer.base }}, {{ pointer.offset // unit }}u, {% endfor %}ticket - {{ entry.first }}, done, {{ entry.needs }}, {{ "stamps, " if stamps }}scratch);
 {% else %}
   {% set middle = part | length // 2 %}
 if (ticket < {{ part[middle].first }}) {
@@ -79,6 +79,14 @@ CALLED void {{ name }}_{{ loop.index0 }}(
 }
 
 {% endfor %}
+{% for section in sections %}
+{{ "CALLED" if sections[1:] else "INLINE" }} void {{ name }}_section{{ loop.index0 }}(
+    {% for base in section.bases %}__global char* {{ base }}, {% endfor +%}
+    const int ticket, __global int* done, {{ "__global ulong* stamps, " if stamps }}__local char* scratch) {
+  {{ look_up(section.entries) | trim | indent(2) }}
+}
+
+{% endfor %}
 {# Told the size of a group, NVIDIA's assembler may leave room for two, and spill registers for that. #}
 __kernel void {{ name }}({{ parameters | join(", ") }}) {
   __local float4 scratch[{{ scratch }}] __attribute__((aligned(32)));
@@ -94,6 +102,9 @@ __kernel void {{ name }}({{ parameters | join(", ") }}) {
     __global ulong* stamps = (__global ulong*)({{ stamps | join(" + ") }}) + ticket * 4;
     if (get_local_id(0) == 0) stamps[0] = get_group_id(0), stamps[1] = now();
 {% endif %}
-    {{ look_up(entries) | trim | indent(4) }}
+{% for section in sections %}
+    {{ "else " if not loop.first }}{{ "if (ticket < %d) " % loop.nextitem.entries[0].first if not loop.last -}}
+    {{ name }}_section{{ loop.index0 }}({{ section.bases | join(", ") }}, ticket, done, {{ "stamps, " if stamps }}(__local char*)scratch);
+{% endfor %}
   }
 }

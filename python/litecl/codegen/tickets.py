@@ -17,6 +17,7 @@ from litecl.plan import ARENA_UNIT, Counters, Gathered, Weight
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a plan that takes this form needs a millisecond
 LARGEST_GATHERED = 1 << 20  # bytes of a weight that is copied rather than passed as an argument of its own
 _ALIGNMENT = 256
+_MOST_ENTRIES = 200  # in one function: the time to assemble it grows faster than its length
 
 
 class _Pointer(NamedTuple):
@@ -76,6 +77,10 @@ class _Entry(NamedTuple):
     pointers: list[_Pointer]
 
 
+def _section(entries: Sequence[_Entry]) -> dict[str, object]:
+    return {"entries": entries, "bases": sorted({x.base for entry in entries for x in entry.pointers})}
+
+
 def _kind(chain: Chain, tickets: int) -> _Kind:
     types: list[str] = []
     calls = []
@@ -121,7 +126,7 @@ def write_ticket_kernel(
         control=memory.activation(counters),
         stamps=stamps.size and memory.activation(stamps),
         done_offset=Counters.DONE,
-        entries=entries,
+        sections=[_section(entries[i : i + _MOST_ENTRIES]) for i in range(0, len(entries), _MOST_ENTRIES)],
         kinds=list(kinds),
         unit=ARENA_UNIT,
         total=total,

@@ -27,8 +27,7 @@ def read_samples(files, folder, emulate):
     times = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for file in files:
         for line in map(json.loads, file.read_text().splitlines()):
-            # Fewer would not have shared a launch.
-            for label, seconds in line["seconds"].items() if len(line["seconds"]) >= 4 else ():
+            for label, seconds in line["seconds"].items():
                 times[line["model"], line["precision"]][line["job"]][label].append(seconds * 1e9)
     samples = []
     for (model, precision), measured in times.items():

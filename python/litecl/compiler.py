@@ -97,8 +97,9 @@ def compile_trials(layer: Layer, variants: Sequence[Variant], sharing: Sharing) 
     Each body is a launch, or a level of a stamped one where the model's layers would share a launch.
     """
     job, [root] = layer.job, layer.graph.outputs
-    # Inputs and outputs are plain buffers. Copies give the layer the storage that it has in the model.
-    plain = not job.traits.stores_halves and not job.traits.writes_texels
+    # Inputs and outputs are plain buffers. Copies give the layer the storage that it has in the model,
+    # and in one launch give the first variant a level to wait for, as the others have.
+    plain = not (job.traits.stores_halves or job.traits.writes_texels or job.device.orders_groups)
     leaves = {x: x if plain else views.copy(x) for x in layer.graph.inputs}
     results = [rebuild(root, leaves) for _ in variants]
     graph = Graph(layer.graph.inputs, tuple(x if plain else views.copy(x) for x in results))

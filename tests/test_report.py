@@ -81,3 +81,11 @@ def test_a_pipe_and_a_short_build_show_nothing(terminal, patience, monkeypatch):
     with mock.patch("sys.stderr", stream):
         check(one_node(), delegate=delegate)
     assert stream.getvalue() == ""
+
+
+def test_a_build_needs_no_usable_standard_error():
+    closed = io.StringIO()
+    closed.close()
+    for stream in (None, closed, mock.Mock(spec=["write", "flush"])):
+        with mock.patch("sys.stderr", stream), progress.busy("building"):
+            assert list(progress.with_progress([1], "tuning")) == [1]

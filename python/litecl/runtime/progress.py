@@ -19,9 +19,16 @@ _PATIENCE = 1.0  # seconds
 _terminal = threading.Lock()  # two displays would garble each other
 
 
+def _on_a_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # a service may drop it, close it, or put a logger in its place
+        return False
+
+
 @contextmanager
 def _the_terminal() -> Iterator[bool]:
-    mine = bool(sys.stderr and sys.stderr.isatty()) and _terminal.acquire(blocking=False)
+    mine = _on_a_terminal() and _terminal.acquire(blocking=False)
     try:
         yield mine
     finally:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,14 @@ def test_the_shim_can_be_loaded_without_the_launcher(files):
 
 def test_a_bad_option(files):
     assert "litecl: LITECL_TUNING cannot be 'x'" in run_python(REFUSED, *files, LITECL_TUNING="x").stdout
+
+
+def test_a_bad_option_is_not_reported_while_the_drivers_start(monkeypatch):
+    started = []
+    monkeypatch.setattr("litecl.host.delegate.start_drivers", lambda: (time.sleep(0.1), started.append(True)))
+    with pytest.raises(ValueError, match="tuning"):
+        litecl.load_delegate(tuning="x")
+    assert started
 
 
 def test_the_library_finds_its_own_package(files, tmp_path):

@@ -28,11 +28,15 @@ class Delegate:
         forks.require_own_drivers()
         # A GPU's driver takes as long to start and to open a device as Python takes to import litecl.
         # So each import comes as late as it can, while another thread waits for the driver.
-        Background(start_drivers)
+        drivers = Background(start_drivers)
         from litecl.options import parse_options
         from litecl.runtime.engine import Engine
 
-        parsed = parse_options(options)
+        try:
+            parsed = parse_options(options)
+        except ValueError:
+            drivers.wait()  # a C program may now exit, and would unload a driver as it starts
+            raise
         engine = Background(lambda: Engine(parsed))
         from litecl.host.claim import Claim
 

@@ -15,7 +15,7 @@ from litecl.cli.inputs import Files, Shapes, inputs_for
 from litecl.cli.output import Outcome, cause, counted, require_writable, say, shape_text, shortened, table
 from litecl.cli.page import write_page
 from litecl.cli.trial import Given, Model, Trial, require_model
-from litecl.host.claim import Refusal
+from litecl.reporting import Refusal
 
 
 def explain(

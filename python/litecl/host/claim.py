@@ -13,7 +13,7 @@ from litecl.graph.tensor import Tensor
 from litecl.host.model import read_subgraph
 from litecl.host.partition import Partition
 from litecl.host.survey import survey
-from litecl.reporting import Refusal as Refusal
+from litecl.reporting import Refusal
 from litecl.runtime.engine import Engine
 
 _log = logging.getLogger("litecl")

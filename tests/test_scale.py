@@ -29,8 +29,8 @@ def test_an_interpreter_that_waits_for_the_device_holds_up_no_other():
         gate, results, begun = cl.UserEvent(queue.context), [], threading.Event()
         cl.enqueue_barrier(queue, wait_for=[gate])
         transfers = partition.prepared.executable._transfers
-        receive = transfers.receive
-        transfers.receive = lambda *arguments: (begun.set(), receive(*arguments))[1]
+        send = transfers.send
+        transfers.send = lambda *arguments: (begun.set(), send(*arguments))[1]
 
         waiting = threading.Thread(target=lambda: results.append(first.run(model.values)))
         waiting.start()

@@ -32,6 +32,8 @@ class DirectTransfers:
 
     def __init__(self, queue: cl.CommandQueue, edge: cl.Buffer, plan: Plan) -> None:
         self._queue, self._edge, self._plan = queue, edge, plan
+        # Intel's CPU runtime keeps a record for ever of each host address in a copy that does not block.
+        self._blocks = bool(queue.device.type & cl.device_type.CPU)
 
     def send(self, inputs: Sequence[memoryview]) -> object:
         """Returns events. Dropping them waits for the copies, so hold them until the outputs are back."""
@@ -39,7 +41,7 @@ class DirectTransfers:
         if counters := self._plan.counters:
             parts.append((_ZEROED_COUNTERS, counters.span))
         return [
-            cl.enqueue_copy(self._queue, self._edge, data, dst_offset=span.offset, is_blocking=False)
+            cl.enqueue_copy(self._queue, self._edge, data, dst_offset=span.offset, is_blocking=self._blocks)
             for data, span in parts
             if span.size
         ]
@@ -51,7 +53,7 @@ class DirectTransfers:
             cl.enqueue_copy(self._queue, content, self._edge, src_offset=counters.span.offset)
             _check(counters, content)
         copies = [
-            cl.enqueue_copy(self._queue, data, self._edge, src_offset=span.offset, is_blocking=False)
+            cl.enqueue_copy(self._queue, data, self._edge, src_offset=span.offset, is_blocking=self._blocks)
             for data, span in zip(outputs, self._plan.outputs, strict=True)
             if span.size
         ]

@@ -12,6 +12,8 @@ import numpy as np
 
 from litecl.codegen.stage import Read, Stage, Write
 from litecl.codegen.values import Vector, literal
+from litecl.device.info import DeviceInfo
+from litecl.device.traits import Traits
 from litecl.graph import views
 from litecl.graph.heavy import Combiner, Reduce, identity
 from litecl.graph.tensor import DType, Shape, Tensor, placeholder
@@ -173,10 +175,21 @@ def _parts(job: Job, splits: int) -> Tensor:
     return placeholder((1, splits, job.tensor.size), job.tensor.dtype)
 
 
-@lru_cache(maxsize=16)
 def finishing_work(job: Job, splits: int) -> list[Work]:
     """The cost of what `split_stages` adds."""
-    return _finisher(job, _parts(job, splits), "sum").work() if splits > 1 else []
+    if splits == 1:
+        return []
+    return _finishing_work(
+        job.device, job.traits, job.other_group_size, job.tensor.size, job.tensor.dtype, splits
+    )
+
+
+@lru_cache(maxsize=16)  # not by the job, which would keep its graph alive
+def _finishing_work(
+    device: DeviceInfo, traits: Traits, threads: int | None, size: int, dtype: DType, splits: int
+) -> list[Work]:
+    job = Job(placeholder((size,), dtype), device, traits, other_group_size=threads)
+    return _finisher(job, _parts(job, splits), "sum").work()
 
 
 def split_stages(job: Job, stage: Stage, splits: int, combiner: Combiner = "sum") -> list[Stage]:

@@ -6,7 +6,7 @@ the first result. With cue=1 it prints READY and waits for a line before it time
 """
 
 import json
-import resource
+import re
 import statistics
 import sys
 import time
@@ -64,6 +64,12 @@ def open_litert_gpu(model, options):
 ENGINES = {"litecl": open_litecl, "xnnpack": open_xnnpack, "litert-gpu": open_litert_gpu}
 
 
+def peak_mib():
+    """Not from getrusage, whose figure starts at the parent's. None where the kernel does not tell."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) / 1024 if found else None
+
+
 def main(engine, model, folder, seconds, *settings):
     folder, options = Path(folder), dict(setting.split("=", 1) for setting in settings)
     inputs, on_cue = list(np.load(folder / "inputs.npz").values()), options.pop("cue", None)
@@ -88,7 +94,7 @@ def main(engine, model, folder, seconds, *settings):
             "median_ms": statistics.median(times),
             "p90_ms": float(np.percentile(times, 90)),
             "runs": len(times),
-            "peak_host_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+            "peak_host_mib": peak_mib(),
         }
     (folder / "result.json").write_text(json.dumps(result))
 

@@ -1,6 +1,7 @@
 """`tuning=full`. Where a test needs a winner, it makes up the times."""
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -131,6 +132,27 @@ def test_tuning_tries_other_kernels_tiles_and_work_groups(monkeypatch):
     variants = tuning._shortlist(compiler.Layer(job_of(layer, emulate="mali-g76"), None))
     assert len({type(variant) for variant in variants}) == 4
     assert {variant.job.threads for variant in variants} == {32, 64, 128}
+
+
+@pytest.mark.parametrize(
+    ("times", "wins"),
+    [([0.9], True), ([0.995], False), ([0.9, 0.9, 0.9, 0.9, 3], True), ([0.8, 1.5, 0.8, 1.5, 0.8], False)],
+    ids=["faster", "hardly faster", "faster but for a hiccup", "faster only now and then"],
+)
+def test_the_tuned_model_must_win_clearly_and_often(times, wins, monkeypatch):
+    clock = [0.0]
+
+    def taking(seconds):
+        turns = itertools.cycle(seconds)
+
+        def run(*_):
+            clock[0] += next(turns)
+
+        return mock.Mock(run=run, plan=mock.Mock(inputs=(), outputs=()))
+
+    monkeypatch.setattr(tuning, "_RACE_SECONDS", 100)
+    monkeypatch.setattr(tuning, "time", mock.Mock(perf_counter=lambda: clock[0]))
+    assert tuning._outruns(taking(times), taking([1])) == wins
 
 
 def _file(folder, **changes):

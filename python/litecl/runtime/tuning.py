@@ -106,12 +106,16 @@ def _outruns(challenger: Executable, holder: Executable) -> bool:
     """Whether whole inferences are faster, copies included. The two take turns, so that drift hits both."""
     inputs = [memoryview(bytearray(span.size)) for span in holder.plan.inputs]
     outputs = [memoryview(bytearray(span.size)) for span in holder.plan.outputs]
-    gains: list[float] = []
-    end = time.perf_counter() + _RACE_SECONDS
-    while len(gains) < 5 or time.perf_counter() < end:
+
+    def seconds(executable: Executable) -> float:
         start = time.perf_counter()
-        holder.run(inputs, outputs)
-        middle = time.perf_counter()
-        challenger.run(inputs, outputs)
-        gains.append((time.perf_counter() - middle) / (middle - start))
-    return statistics.median(gains) < 0.99
+        executable.run(inputs, outputs)
+        return time.perf_counter() - start
+
+    ratios: list[float] = []
+    end = time.perf_counter() + _RACE_SECONDS
+    while len(ratios) < 6 or time.perf_counter() < end:
+        times = {x: seconds(x) for x in ((holder, challenger) if len(ratios) % 2 else (challenger, holder))}
+        ratios.append(times[challenger] / times[holder])
+    # On a device that others use too, the median alone can favour either by luck.
+    return statistics.median(ratios) < 0.99 and statistics.quantiles(ratios, n=3)[1] < 1

@@ -99,6 +99,17 @@ def test_normalisations_may_follow_each_other():
     assert [family_of(step.kernel) for step in check(model).steps] == ["normalise"] * 3
 
 
+@pytest.mark.parametrize("steps", [59, 70], ids=["as much as a block holds", "more"])
+def test_long_work_on_a_statistic(steps):
+    model = Model()
+    x = model.input((3, 8))
+    y = model.op("MEAN", x, [1], keep_dims=True)
+    for _ in range(steps):
+        y = model.op("NEG", y)
+    model.op("MAXIMUM", x, y)
+    assert ("normalise" in families(check(model))) == (steps == 59)
+
+
 def self_attention(m, change, heads=3, length=21, depth=8, bias="constant"):
     x, width = m.input((1, length, heads * depth)), heads * depth
 

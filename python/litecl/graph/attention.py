@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from litecl.graph import elementwise as ew
 from litecl.graph import views
-from litecl.graph.blocks import Attention, from_given
+from litecl.graph.blocks import MOST_INSIDE, Attention, from_given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Conv, Heavy, Softmax, Window
@@ -19,7 +19,6 @@ from litecl.graph.strides import collapsed
 from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor, topological
 
 _DEEPEST = 128  # of a head: a deeper one would not stay in registers
-_MOST_TENSORS = 32
 _MATRIX_PRODUCT = Window((1,), (1,), (1,))
 
 
@@ -89,7 +88,7 @@ def _match(first: Tensor, flow: Flow, outputs: Container[Tensor]) -> _Match | No
     softmax = None
     for tensor, is_end in flow.after(first):
         is_inner = isinstance(tensor.op, Map | views.View)
-        if run[-1] in outputs or len(run) > _MOST_TENSORS or not (is_inner or is_end):
+        if run[-1] in outputs or len(run) > MOST_INSIDE or not (is_inner or is_end):
             return None
         run.append(tensor)
         if isinstance(tensor.op, Softmax) and not softmax:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from litecl.graph.heavy import Combiner, Heavy, Window
 from litecl.graph.tensor import Op, Tensor, topological
 
+MOST_INSIDE = 64  # tensors of a model that one run of work inside a block may stand for
+
 
 @dataclass(frozen=True)
 class Given(Op):
@@ -93,5 +95,9 @@ def inside_kernels(order: Iterable[Tensor]) -> set[Tensor]:
 
 def givens(operand: Tensor) -> dict[int, Tensor]:
     """The `Given` tensors under a block's operand, by number."""
-    below = topological([operand], stop=lambda x: x.known or isinstance(x.op, Heavy))
+    near, rim = {operand}, {operand}
+    for _ in range(MOST_INSIDE + 1):  # and no further, since a run of residual sums goes back to the input
+        rim = {y for x in rim if not (x.known or isinstance(x.op, Heavy)) for y in x.operands} - near
+        near |= rim
+    below = topological([operand], stop=lambda x: x not in near or x.known or isinstance(x.op, Heavy))
     return {x.op.number: x for x in below if isinstance(x.op, Given)}

@@ -7,13 +7,11 @@ from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 from litecl.graph import views
-from litecl.graph.blocks import Bottleneck, from_given
+from litecl.graph.blocks import MOST_INSIDE, Bottleneck, from_given
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Conv, Depthwise
 from litecl.graph.tensor import FLOAT32, Graph, Tensor
-
-_MOST_TENSORS = 24
 
 # A convolution, and the element-wise work after it that nothing else reads.
 Run = Sequence[Tensor]
@@ -68,7 +66,7 @@ def _only_pads_space(x: Tensor) -> bool:
 def _run(conv: Tensor, flow: Flow, outputs: Container[Tensor]) -> tuple[Run, Tensor] | None:
     """And the one tensor that reads it."""
     run = [conv]
-    for tensor, is_end in itertools.islice(flow.after(conv), _MOST_TENSORS):
+    for tensor, is_end in itertools.islice(flow.after(conv), MOST_INSIDE):
         if run[-1] in outputs:
             break
         if not isinstance(tensor.op, Map):

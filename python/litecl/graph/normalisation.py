@@ -12,13 +12,12 @@ from dataclasses import replace
 from functools import partial
 
 from litecl.graph import views
-from litecl.graph.blocks import Given, Normalise
+from litecl.graph.blocks import MOST_INSIDE, Given, Normalise
 from litecl.graph.elementwise import Map
 from litecl.graph.flow import Flow, Rewrite, rewritten
 from litecl.graph.heavy import Reduce
 from litecl.graph.tensor import FLOAT32, Graph, Shape, Tensor
 
-_MOST_TENSORS = 64
 _MOST_REDUCTIONS = 2  # each costs a pass over the input
 
 
@@ -39,7 +38,7 @@ def _members(first: Tensor, flow: Flow, outputs: Container[Tensor]) -> list[Tens
     """The tensors from a reduction to the first map that holds all that is made of the last one."""
     shape = first.operands[0].shape
     members, length, pending, reductions = [first], 0, True, 1
-    for tensor, is_end in itertools.islice(flow.after(first), _MOST_TENSORS * (first.dtype == FLOAT32)):
+    for tensor, is_end in itertools.islice(flow.after(first), MOST_INSIDE * (first.dtype == FLOAT32)):
         op = tensor.op
         if members[-1] in outputs:
             break

@@ -31,6 +31,8 @@ QUICK_ON_POCL = [
     "tiny_resnet8_f32",
     "tiny_kws_dr",
 ]
+# With imitated tensor cores. These have each of the blocks.
+QUICK_AS_NVIDIA = [*QUICK_ON_POCL, "minilm_l6_f32", "basic_pitch_f32", "mobilenet_v2_f32", "selfie_seg_f16"]
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -45,6 +47,7 @@ def problem(request, tmp_path_factory):
 def test_model(problem, target):
     name, content, inputs, oracle = problem
     environment.slow(target == "pocl" and name not in QUICK_ON_POCL)
+    environment.slow(target == "nvidia" and name not in QUICK_AS_NVIDIA)
     options = {"device": environment.pocl()} if target == "pocl" else TARGETS[target]
     delegated = Delegated(content, cache_dir="off", **options)  # asked for a binary, PoCL compiles twice
     delegated.assert_delegated()

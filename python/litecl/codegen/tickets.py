@@ -73,7 +73,6 @@ class _Entry(NamedTuple):
     kind: int
     needs: int
     first: int
-    tickets: int
     pointers: list[_Pointer]
 
 
@@ -113,7 +112,7 @@ def write_ticket_kernel(
             tickets = tickets_for(chain, device)
             kind = kinds.setdefault(_kind(chain, tickets), len(kinds))
             pointers = [memory.pointer(*held) for body in chain for held in body.tensors.items()]
-            entries.append(_Entry(kind, needs, total, tickets, pointers))
+            entries.append(_Entry(kind, needs, total, pointers))
             firsts += [total] * len(chain)
             total += tickets
 

@@ -22,7 +22,7 @@ _TYPES = {
 
 def require_room(plan: Plan, device: DeviceInfo) -> None:
     """Says at once what some drivers would say only after the build, at the first launch."""
-    weights = {x.key: x.tensor.size * x.dtype.itemsize for x in plan.arguments if isinstance(x, Weight)}
+    weights = {x.key: x.nbytes for x in plan.arguments if isinstance(x, Weight)}
     if (largest := max(weights.values(), default=0)) > device.max_allocation:
         raise OutOfMemory(
             f"the model has a weight of {largest:,} bytes, "

@@ -9,11 +9,11 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from litecl.cli import models
-from litecl.cli.accuracy import FP32_BOUND, HALF_BOUND, relative_error
-from litecl.cli.trial import Trial
+from litecl.devtools import models
+from litecl.devtools.accuracy import FP32_BOUND, HALF_BOUND, relative_error
+from litecl.devtools.session import Session
+from litecl.devtools.timeline import timeline
 from litecl.plan import Weight
-from litecl.runtime.profile import timeline
 
 COLUMNS = {
     "batch": ("Batch", "d"),
@@ -34,12 +34,14 @@ def resized(interpreter: object, batch: int) -> object:
 
 
 def measure(arguments: argparse.Namespace, batch: int, ready: object, alone: object) -> dict:
-    """All batches compile at once, and then take turns."""
+    """Checks and times one batch size. All sizes compile at once, and are then timed one at a time."""
     try:
         options = {"precision": arguments.precision, "fallback": "error"}
-        trial = Trial(arguments.model, options | dict(option.split("=", 1) for option in arguments.option))
-        run = models.runner(resized(trial.interpreter, batch))
-        inputs = models.sample_inputs(trial.interpreter)
+        session = Session(
+            arguments.model, options | dict(option.split("=", 1) for option in arguments.option)
+        )
+        run = models.runner(resized(session.interpreter, batch))
+        inputs = models.sample_inputs(session.interpreter)
         outputs = run(inputs)
         expected = models.runner(resized(models.xnnpack(arguments.model, 4), batch))(inputs)
     except BaseException:
@@ -48,14 +50,14 @@ def measure(arguments: argparse.Namespace, batch: int, ready: object, alone: obj
     ready.wait()
     with alone:
         wall = statistics.median(models.time_calls(lambda: run(inputs), arguments.seconds))
-        parts = trial.prepared
-        device = sum(timeline(trial.engine, x.graph, x.executable, by_layer=False).seconds for x in parts)
+        parts = session.prepared
+        device = sum(timeline(session.engine, x.graph, x.executable, by_layer=False).seconds for x in parts)
     plans = [part.executable.plan for part in parts]
     steps = [step for plan in plans for launch in plan.launches for step in launch.steps]
-    operations = 2 * sum(step.effort.operations for step in steps if step.effort)
+    operations = 2 * sum(step.op_counts.operations for step in steps if step.op_counts)
     weights = {x.key: x for plan in plans for x in plan.arguments if isinstance(x, Weight)}
     return {
-        "device": trial.device.name,
+        "device": session.device.name,
         "batch": batch,
         "wall_ms": wall,
         "device_ms": device * 1e3,

@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import results
-from litecl.cli.accuracy import Oracle
+from litecl.devtools.accuracy import Oracle
 from oracles import Case, oracle_for
 from worker import Worker
 
@@ -109,7 +109,7 @@ class Comparison:
         return {**result, "error": min(max(errors), sys.float_info.max), "within_bound": right}
 
     def measure(self, case: Case) -> dict[str, dict[str, dict]]:
-        """By precision and by engine."""
+        """Returns one model's results, by precision and by engine."""
         seconds, first = self._arguments.seconds, self._precisions[0]
         pairs = [(engine, precision) for precision in self._precisions for engine in self._cached]
         cold = {
@@ -208,7 +208,8 @@ def main() -> bool:
                 say(f"{case.model.stem} {precision}: {', '.join(cells)}")
             text = results.write(found, quantised, arguments.cold, arguments.output)
     print(text)
-    return not all(x["litecl"].get("within_bound") for models in found.values() for x in models.values())
+    ours = [x["litecl"] for models in found.values() for x in models.values()]
+    return not all(x.get("within_bound") and x["model"]["same_bits"] for x in ours)
 
 
 if __name__ == "__main__":

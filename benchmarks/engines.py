@@ -6,15 +6,17 @@ the first result. With cue=1 it prints READY and waits for a line before it time
 """
 
 import json
+import logging
 import re
 import statistics
 import sys
 import time
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
 
-from litecl.cli import models
+from litecl.devtools import models
 
 READY = "ready to be timed"
 
@@ -64,16 +66,30 @@ def open_litert_gpu(model, options):
 ENGINES = {"litecl": open_litecl, "xnnpack": open_xnnpack, "litert-gpu": open_litert_gpu}
 
 
-def peak_mib():
-    """Not from getrusage, whose figure starts at the parent's. None where the kernel does not tell."""
-    found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+def memory_mib(kind="VmHWM"):
+    """Returns this process's peak resident memory, or None if Linux does not report it.
+
+    It avoids getrusage, whose figure starts at the parent's.
+    """
+    found = re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(found[1]) / 1024 if found else None
+
+
+def through_model(model, options, inputs, seconds):
+    import resident
+    from litecl.devtools.session import Session
+
+    session = Session(model, options)
+    expected = models.runner(session.interpreter)(inputs)
+    device_ms = 1e3 * sum(sum(part.executable.time_launches(30)) for part in session.prepared)
+    return resident.measure(model, options, inputs, expected, device_ms, seconds)
 
 
 def main(engine, model, folder, seconds, *settings):
     folder, options = Path(folder), dict(setting.split("=", 1) for setting in settings)
     inputs, on_cue = list(np.load(folder / "inputs.npz").values()), options.pop("cue", None)
-    if engine == "torch":  # it compiles for a minute, which is no first result to compare with
+    logging.getLogger("litecl").addHandler(log := BufferingHandler(sys.maxsize))
+    if engine == "torch":  # it compiles for a minute, so its time to a first result is not compared
         from torch_peer import open_torch
 
         shared = Path(options.pop("shared"))
@@ -94,8 +110,11 @@ def main(engine, model, folder, seconds, *settings):
             "median_ms": statistics.median(times),
             "p90_ms": float(np.percentile(times, 90)),
             "runs": len(times),
-            "peak_host_mib": peak_mib(),
+            "peak_host_mib": memory_mib(),
         }
+        if engine == "litecl":
+            result["model"] = through_model(Path(model), options, inputs, float(seconds))
+    result["warnings"] = [record.getMessage() for record in log.buffer]
     (folder / "result.json").write_text(json.dumps(result))
 
 

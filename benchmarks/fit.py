@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 
+from litecl.compiler.selection import candidates
 from litecl.kernels import cost
-from litecl.kernels.select import candidates
 from sweep import model_layers
 
 FOLDS = 5
@@ -23,45 +24,47 @@ class Sample(NamedTuple):
 
 
 def read_samples(files, folder, emulate):
-    """For each job, the cost terms and the nanoseconds of each variant that was timed; and the device."""
+    """Returns the cost terms and nanoseconds of each problem's timed variants, and the device."""
     times = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for file in files:
         for line in map(json.loads, file.read_text().splitlines()):
             for label, seconds in line["seconds"].items():
-                times[line["model"], line["precision"]][line["job"]][label].append(seconds * 1e9)
+                case = tuple(line[key] for key in ("model", "precision", "batch", "separate"))
+                times[case][line["problem"]][label].append(seconds * 1e9)
     samples = []
-    for (model, precision), measured in times.items():
-        layers, engine, _interpreter = model_layers(folder / model, emulate=emulate, precision=precision)
+    for (model, precision, *settings), measured in times.items():
+        layers, engine, _interpreter = model_layers(
+            folder / model, *settings, emulate=emulate, precision=precision
+        )
         for key, layer in layers.items():
-            timed = [variant for variant in candidates(layer.job) if variant.label in measured[key]]
+            timed = [variant for variant in candidates(layer.problem) if variant.label in measured[key]]
             terms = [
-                np.sum([cost.terms(work, engine.target, v.job.threads) for work in v.work()], axis=0)
+                np.sum(
+                    [
+                        cost.terms(work, engine.target_device, v.problem.threads, v.problem.target.megakernel)
+                        for work in v.work()
+                    ],
+                    axis=0,
+                )
                 for v in timed
             ]
             if timed:
                 medians = [statistics.median(measured[key][v.label]) for v in timed]
                 samples.append(Sample(np.array(terms), np.array(medians), timed))
-    return samples, engine.target
+    return samples, engine.target_device
 
 
 def fit(samples):
-    """Non-negative least squares on relative errors, in which variants count less the slower they are."""
+    """Solves non-negative least squares on relative errors. A variant counts less the slower it is."""
     rows, targets = [], []
     for terms, times, _ in samples:
         importance = (times.min() / times)[:, None] / np.sqrt(len(times))
         scaled, ones = terms / times[:, None] * importance, importance[:, 0]
-        # What all of a job's variants get wrong alike matters only for fusing, so half of it is forgiven.
+        # An error that all of a problem's variants share affects only fusion, so it counts half.
         shared = 0.5 * np.outer(ones, ones) / (ones @ ones)
         rows.append(scaled - shared @ scaled)
         targets.append(ones - shared @ ones)
-    matrix, target = np.concatenate(rows), np.concatenate(targets)
-    weights, used = np.zeros(matrix.shape[1]), matrix.any(axis=0)
-    while True:
-        weights[:] = 0
-        weights[used] = np.linalg.lstsq(matrix[:, used], target, rcond=None)[0]
-        if weights.min() >= 0:
-            return weights
-        used[np.argmin(weights * np.linalg.norm(matrix, axis=0))] = False
+    return nnls(np.concatenate(rows), np.concatenate(targets))[0]
 
 
 def chosen_and_best(samples, weights):
@@ -82,7 +85,9 @@ def main():
         chosen_and_best(samples[fold::FOLDS], fit([s for i, s in enumerate(samples) if i % FOLDS != fold]))
         for fold in range(FOLDS)
     ]
-    current = chosen_and_best(samples, np.array(cost.weights_for(device)))
+    current = chosen_and_best(
+        samples, np.array(cost.weights_for(device, samples[0].variants[0].problem.target.megakernel))
+    )
     print(f"{len(samples)} layers, {sum(len(sample.times) for sample in samples)} variants")
     for name, pairs in (
         ("current weights", current),

@@ -3,20 +3,16 @@
 import argparse
 from pathlib import Path
 
-import litecl
-from litecl.cli import models
-from litecl.compiler import compile_graph
-from litecl.memory.lifetimes import lower_bound
-from litecl.memory.planner import strategies
+from litecl.compiler.memory.lifetimes import lower_bound
+from litecl.compiler.memory.planner import strategies
+from litecl.devtools.plans import plans_for
+from litecl.options import parse_options
 
 
 def sizes(model, emulate):
-    delegate = litecl.load_delegate(storage="smallest", emulate=emulate, fallback="error")
-    engine, plans = delegate._delegate.engine, []
-    engine.acquire = lambda graph: plans.append(compile_graph(graph, engine.target, engine.options))
-    models.delegated(model, delegate).allocate_tensors()
-    lifetimes = plans[0].lifetimes
-    planners = strategies(engine.target.base_alignment, engine.target.max_allocation)
+    options = parse_options({"storage": "smallest", "emulate": emulate})
+    lifetimes = plans_for(model, options.emulate, options).plans[0].lifetimes
+    planners = strategies(options.emulate.base_alignment, options.emulate.max_allocation)
     return {
         "lower bound": lower_bound(lifetimes),
         **{name: plan(lifetimes).total for name, plan in planners.items()},

@@ -1,4 +1,4 @@
-"""A model's inputs and right outputs, which can be kept between runs: the reference kernels are slow."""
+"""Provides a model's inputs and expected outputs, and caches the outputs: the reference kernels are slow."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from litecl.cli import models
-from litecl.cli.accuracy import Oracle
+from litecl.devtools import models
+from litecl.devtools.accuracy import Oracle
 
 
 @dataclass(frozen=True)

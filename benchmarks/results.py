@@ -1,4 +1,4 @@
-"""What compare.py found, as JSON and as tables."""
+"""Writes compare.py's results as JSON and as Markdown tables."""
 
 import json
 import os
@@ -9,14 +9,21 @@ PEERS = {"xnnpack": "XNNPACK", "litert-gpu": "LiteRT GPU", "torch": "torch.compi
 Models = dict[str, dict[str, dict]]  # by model and by engine
 
 
-def speed_up(results: dict[str, dict], peer: str) -> float | None:
-    ours, theirs = results["litecl"].get("median_ms"), results.get(peer, {}).get("median_ms")
+def speed_up(results: dict[str, dict], peer: str, through_model: bool = False) -> float | None:
+    ours = (
+        results["litecl"].get("model", {}).get("run_ms")
+        if through_model
+        else results["litecl"].get("median_ms")
+    )
+    theirs = results.get(peer, {}).get("median_ms")
     return theirs / ours if ours and theirs else None
 
 
-def _means(models: Models) -> dict[str, float]:
-    """For each peer, over the models that it was given. There is none if any of those failed."""
-    ratios = {peer: [speed_up(x, peer) for x in models.values() if peer in x] for peer in PEERS}
+def _means(models: Models, through_model: bool = False) -> dict[str, float]:
+    """Returns the geometric mean speed-up over each peer, unless one of that peer's models failed."""
+    ratios = {
+        peer: [speed_up(x, peer, through_model) for x in models.values() if peer in x] for peer in PEERS
+    }
     return {peer: statistics.geometric_mean(x) for peer, x in ratios.items() if x and all(x)}
 
 
@@ -53,6 +60,28 @@ def _table(part: dict) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+def _model_table(part: dict) -> str:
+    columns = {
+        "run_ms": "Model.run ms",
+        "resident_ms": "Resident ms",
+        "back_to_back_ms": "Back to back ms",
+        "device_ms": "Device ms",
+        "stream_per_s": "Stream, a second",
+        "pinned_stream_per_s": "From pinned arrays",
+    }
+    rows = [["Model", *columns.values(), "Same bits"], ["---"] * (len(columns) + 2)]
+    for name, results in part["models"].items():
+        if found := results["litecl"].get("model"):
+            cells = [format(found[key], ".3f" if key.endswith("ms") else ",.0f") for key in columns]
+            rows.append([name, *cells, "yes" if found["same_bits"] else "NO"])
+    means = ", ".join(
+        f"{x:.2f} times {PEERS[peer]}" for peer, x in part["model_float_geometric_mean_speed_up"].items()
+    )
+    return "".join(
+        f"| {' | '.join(row)} |\n" for row in rows
+    ) + f"\nModel.run on float models: {means}\n" * bool(means)
+
+
 def write(by_precision: dict[str, Models], quantised: list[str], cold: str, output: Path) -> str:
     """Returns the tables. The first precision's results are also at the top of the JSON."""
     parts = {
@@ -60,6 +89,9 @@ def write(by_precision: dict[str, Models], quantised: list[str], cold: str, outp
             "models": models,
             "geometric_mean_speed_up": _means(models),
             "float_geometric_mean_speed_up": _means({k: v for k, v in models.items() if k not in quantised}),
+            "model_float_geometric_mean_speed_up": _means(
+                {k: v for k, v in models.items() if k not in quantised}, True
+            ),
         }
         for precision, models in by_precision.items()
     }
@@ -68,7 +100,10 @@ def write(by_precision: dict[str, Models], quantised: list[str], cold: str, outp
     hardware = ", ".join([*sorted(devices), f"{os.cpu_count()} CPU cores"])
     report = {"precision": first, **parts[first], "precisions": parts}
     report |= {"quantised": quantised, "cold": cold, "hardware": hardware}
-    text = "\n".join(f"{hardware}, {precision}\n\n{_table(part)}" for precision, part in parts.items())
+    text = "\n".join(
+        f"{hardware}, {precision}\n\n{_table(part)}\n{_model_table(part)}"
+        for precision, part in parts.items()
+    )
     for suffix, content in (("json", json.dumps(report, indent=1)), ("md", text)):
         partial = Path(f"{output}.partial")
         partial.write_text(content, "utf-8")

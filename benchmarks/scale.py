@@ -13,13 +13,13 @@ import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from litecl.cli.trial import Trial
-from litecl.runtime import engine
+from litecl import engine
+from litecl.devtools.session import Session
+from support import oracle
 from support.builder import Model, Tensor
 from support.layers import add, binary, conv, depthwise, layer_norm, on_cpu
 
@@ -46,13 +46,13 @@ def elementwise(model: Model, x: Tensor, blocks: int) -> None:
 
 
 def branches(model: Model, x: Tensor, blocks: int) -> None:
-    """All are live until the end."""
+    """Adds parallel convolutions whose results are all live until the end."""
     results = [conv(model, x, (16, 1, 1, 16)) for _ in range(blocks)]
     model.op("ADD_N", *results)
 
 
 def skips(model: Model, x: Tensor, blocks: int) -> None:
-    """As in a U-Net, the second half reads the first half's results in reverse."""
+    """Adds skip connections as in a U-Net: the second half reads the first half's results in reverse."""
     earlier = [x := conv(model, x, (16, 1, 1, 16)) for _ in range(blocks)]
     for skipped in reversed(earlier):
         x = add(model, conv(model, x, (16, 1, 1, 16)), skipped)
@@ -82,13 +82,13 @@ def built(form: object, nodes: int) -> bytes:
 
 
 def compiled(path: Path, warm_up: Path, options: dict[str, str], build: bool) -> tuple[int, float, float]:
-    """Nodes, CPU seconds, and the most MiB that Python and NumPy hold. Imports are left out of both."""
-    unbuilt = mock.patch.object(engine, "Executable", lambda plan, *_: SimpleNamespace(plan=plan))
+    """Returns the node count, CPU seconds and peak MiB in Python and NumPy. Imports are not counted."""
+    unbuilt = mock.patch.object(engine, "Executable", lambda plan, *_: oracle.unbuilt(plan))
 
     def load(model: Path) -> int:
-        trial = Trial(model, options)
-        trial.interpreter.allocate_tensors()
-        return trial.nodes
+        session = Session(model, options)
+        session.interpreter.allocate_tensors()
+        return session.nodes
 
     with nullcontext() if build else unbuilt:
         load(warm_up)
@@ -96,7 +96,7 @@ def compiled(path: Path, warm_up: Path, options: dict[str, str], build: bool) ->
         nodes = load(path)
         seconds = time.process_time() - start
     with unbuilt:
-        tracemalloc.start()  # which is slow, and so has a turn of its own
+        tracemalloc.start()  # tracing is slow, so memory is measured in a separate load
         load(path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

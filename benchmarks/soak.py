@@ -1,7 +1,7 @@
 """Runs a model many times from several threads, then from several processes, and compares every output.
 
 Each thread and each process has an interpreter of its own, and goes round a few inputs. The exit status is
-1 if any output differs from a lone interpreter's, or if litecl warns that a work group gave up waiting.
+1 if any output differs from a lone interpreter's, or if a wait in a megakernel times out.
 """
 
 import argparse
@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litecl.cli import models
-from litecl.cli.trial import Trial
+from litecl.devtools import models
+from litecl.devtools.session import Session
 
 _INPUTS = 5
 
@@ -29,42 +29,28 @@ class Tally(NamedTuple):
     seconds: float
 
 
-class Timeouts(logging.Handler):
-    """Counts those of the thread that made it."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.count, self._thread = 0, threading.get_ident()
-
-    def __enter__(self) -> "Timeouts":
-        logging.getLogger("litecl").addHandler(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        logging.getLogger("litecl").removeHandler(self)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.count += record.thread == self._thread and "gave up" in record.getMessage()
+def megakernels(session: Session) -> int:
+    """Counts the partitions that run as a megakernel. After a timeout, one runs as separate launches."""
+    return sum(bool(part.executable.plan.counters) for part in session.prepared)
 
 
-def opened(arguments: argparse.Namespace) -> tuple[Trial, object]:
+def opened(arguments: argparse.Namespace) -> tuple[Session, object]:
     options = {"precision": arguments.precision, **dict(x.split("=", 1) for x in arguments.option)}
-    trial = Trial(arguments.model, options)
-    run = models.runner(trial.interpreter)
-    return trial, lambda inputs: [output.tobytes() for output in run(inputs)]
+    session = Session(arguments.model, options)
+    run = models.runner(session.interpreter)
+    return session, lambda inputs: [output.tobytes() for output in run(inputs)]
 
 
 def work(arguments: argparse.Namespace, cases: list, first: int, runs: int, ready: object) -> Tally:
-    with Timeouts() as timeouts:
-        try:
-            _, run = opened(arguments)
-        finally:
-            ready.wait()
-        different, start = 0, time.perf_counter()
-        for number in range(first, first + runs):
-            inputs, expected = cases[number % len(cases)]
-            different += run(inputs) != expected
-        return Tally(runs, different, timeouts.count, time.perf_counter() - start)
+    try:
+        session, run = opened(arguments)
+    finally:
+        ready.wait()
+    before, different, start = megakernels(session), 0, time.perf_counter()
+    for number in range(first, first + runs):
+        inputs, expected = cases[number % len(cases)]
+        different += run(inputs) != expected
+    return Tally(runs, different, before - megakernels(session), time.perf_counter() - start)
 
 
 def soak(
@@ -95,18 +81,17 @@ def main() -> bool:
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
 
-    with Timeouts() as timeouts:
-        trial, run = opened(arguments)
-        noise = models.sample_inputs(trial.interpreter)
-        inputs = [[np.roll(x, 7 * turn) for x in noise] for turn in range(_INPUTS)]
-        cases = [(values, run(values)) for values in inputs]
-    launches = sum(len(part.executable.plan.launches) for part in trial.prepared)
+    session, run = opened(arguments)
+    before, noise = megakernels(session), models.sample_inputs(session.interpreter)
+    inputs = [[np.roll(x, 7 * turn) for x in noise] for turn in range(_INPUTS)]
+    cases = [(values, run(values)) for values in inputs]
+    launches = sum(len(part.executable.plan.launches) for part in session.prepared)
     distinct = len({tuple(outputs) for _, outputs in cases})
-    print(*trial.text(), f"Launches: {launches}", f"Distinct results: {distinct} of {_INPUTS}", sep="\n")
-    if not trial.delegated_nodes or distinct == 1:
+    print(*session.text(), f"Launches: {launches}", f"Distinct results: {distinct} of {_INPUTS}", sep="\n")
+    if not session.delegated_nodes or distinct == 1:
         parser.error("this model would test nothing")
 
-    passed, context = not timeouts.count, multiprocessing.get_context("spawn")
+    passed, context = megakernels(session) == before, multiprocessing.get_context("spawn")
     if count := arguments.threads:
         passed &= soak(
             "threads", ThreadPoolExecutor(count), count, threading.Barrier(count), arguments, cases

@@ -1,6 +1,6 @@
-"""torch.compile on an architecture with random weights: what a user gains by leaving TFLite.
+"""Runs torch.compile on an architecture with random weights, to show what a user gains by leaving TFLite.
 
-Inductor in its default mode with freezing and without TF32. The copies from and to pinned memory are
+It uses Inductor's default mode with freezing and without TF32. The copies from and to pinned memory are
 part of the one CUDA graph that is replayed. Inputs and outputs are as in the .tflite files, so half
 precision includes its casts.
 """
@@ -14,7 +14,7 @@ import torch
 from torch._inductor import config as inductor
 from torch._inductor.async_compile import shutdown_compile_workers
 
-from litecl.cli.accuracy import relative_error
+from litecl.devtools.accuracy import relative_error
 
 Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
@@ -89,7 +89,7 @@ def replayed(compiled: Callable[[torch.Tensor], torch.Tensor], static: torch.Ten
 def open_torch(
     architecture: str, precision: str, sample: np.ndarray, device: str, shared: Path
 ) -> tuple[Run, dict[str, object]]:
-    """Several processes may do this at once, if they name the same folder as `shared`."""
+    """Compiles an architecture. Several processes may do so at once, if they name one folder as `shared`."""
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     torch.set_num_threads(1)

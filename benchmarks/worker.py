@@ -1,4 +1,4 @@
-"""A process of engines.py, which gets ready beside others and is then timed alone."""
+"""Runs engines.py in a process that starts up in parallel with others, and is then timed alone."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import numpy as np
 import engines
 from oracles import Case
 
-# Of litecl, PyOpenCL, and the OpenCL and Vulkan drivers.
+# These variables name the cache folders of litecl, PyOpenCL, and the OpenCL and Vulkan drivers.
 _CACHES = (
     "LITECL_CACHE_DIR",
     "XDG_CACHE_HOME",
@@ -58,7 +58,7 @@ class Worker:
             timer.cancel()
 
     def finish(self) -> dict:
-        """Lets it run to its end."""
+        """Tells the process to start timing, waits for it, and returns its result or its failure."""
         try:
             self._process.communicate("\n", self._timeout)
         except subprocess.TimeoutExpired:
@@ -69,9 +69,9 @@ class Worker:
             causes = [line for line in lines if "Error" in line] or [status]
             cause = f"no answer within {self._timeout:g} s" if self._timed_out else causes[-1]
             return {"failure": cause, "log": lines[-30:]}
-        warnings = [line for line in lines if line.startswith("litecl: ")]
-        warnings += [f"{status} after it was timed"] * bool(self._process.returncode)
-        return json.loads((self._folder / "result.json").read_text()) | {"warnings": warnings}
+        result = json.loads((self._folder / "result.json").read_text())
+        result["warnings"] += [f"{status} after it was timed"] * bool(self._process.returncode)
+        return result
 
     def outputs(self) -> list[np.ndarray]:
         return list(np.load(self._folder / "outputs.npz").values())

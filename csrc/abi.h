@@ -1,5 +1,5 @@
-// The part of TFLite's C ABI that a delegate touches. No host ships headers or exports these
-// symbols, so the layouts are declared here and checked against the host in delegate.cc.
+// Declares the part of TFLite's C ABI that a delegate touches. No host (the TFLite runtime that loads litecl)
+// ships headers or exports these symbols, so delegate.cc checks the layouts against the host.
 #pragma once
 
 #include <cstddef>
@@ -7,16 +7,20 @@
 
 namespace litecl::abi {
 
-enum Status : int { kOk = 0, kError = 1 };
+enum Status : int { kOk = 0, kError = 1, kOutputShapeNotKnown = 9 };
+
+// Says where a tensor's memory comes from. A kComputed tensor is filled by its kernel's prepare. The host
+// neither allocates nor frees the memory of a kCustom one, even when it resizes it.
+enum Allocation : int { kArena = 2, kPersistentArena = 3, kDynamic = 4, kComputed = 5, kCustom = 6 };
 
 constexpr int kDelegateOpCode = 51;
 constexpr int kAffineQuantization = 1;
 constexpr int kNoBufferHandle = -1;
-// The only flag under which a host accepts custom operators and dynamic tensors. In exchange the
-// delegate infers shapes itself and resizes its outputs in every prepare.
+// A host accepts custom operators and dynamic tensors only under this flag. In exchange the delegate infers
+// shapes itself and resizes its outputs in every prepare.
 constexpr int64_t kAllowDynamicTensors = 1;
 
-// A count with its elements right behind it.
+// Holds a count. The elements follow it directly in memory.
 template <typename T>
 struct Array {
   int size;
@@ -115,11 +119,11 @@ struct DelegateParams {
 struct Context {
   size_t tensor_count;
   Status (*get_execution_plan)(Context*, IntArray**);
-  Tensor* tensors;  // moves: keep indices, never pointers
+  Tensor* tensors;  // the array may move, so keep indices and never pointers
   void* impl;
   Status (*resize_tensor)(Context*, Tensor*, IntArray* owned_dims);
   void (*report_error)(Context*, const char* format, ...);
-  void* add_tensors;
+  Status (*add_tensors)(Context*, int count, int* first);
   Status (*get_node)(Context*, int index, Node**, Registration**);
   Status (*replace_nodes)(Context*, Registration, const IntArray* nodes, Delegate*);
   void* unused[10];
@@ -130,8 +134,8 @@ struct Context {
   Status (*release_subgraph)(Context*, int index);
 };
 
-// The host's context is a member of its C++ class for a subgraph, and these follow it there. No callback
-// gives the order of a subgraph's inputs and outputs.
+// Mirrors the members that follow the context in the host's C++ class for a subgraph. litecl reads them
+// because no callback gives the order of a subgraph's inputs and outputs.
 struct SubgraphLists {
   template <typename T>
   struct Vector {

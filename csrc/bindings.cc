@@ -1,11 +1,14 @@
-// The module `litecl._shim`: the host's graph and tensors as plain Python values.
-// python/litecl/_shim.pyi describes each of them.
+// Defines the module `litecl._shim`, which presents the host's graph and tensors as plain Python values.
+// python/litecl/_shim.pyi describes its interface.
+#include <dlfcn.h>
 #include <pybind11/stl.h>
 
 #include <cstring>
 #include <stdexcept>
 
+#include "cpu_kernel.h"
 #include "delegate.h"
+#include "host_memory.h"
 
 namespace litecl {
 namespace {
@@ -15,6 +18,8 @@ using namespace py::literals;
 void require(abi::Status status, const char* action) {
   if (status != abi::kOk) throw std::runtime_error(std::string("the host could not ") + action);
 }
+
+uintptr_t to_address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 abi::Tensor& tensor_at(HostContext context, size_t index) {
   if (index >= context.raw->tensor_count) throw py::index_error("no such tensor");
@@ -91,6 +96,45 @@ void resize_tensor(HostContext context, size_t index, const std::vector<int>& sh
           "resize a tensor");
 }
 
+void make_dynamic(HostContext context, size_t index) {
+  abi::Tensor& tensor = tensor_at(context, index);
+  if (tensor.allocation_type == abi::kDynamic) return;
+  tensor.allocation_type = abi::kDynamic;
+  tensor.data = nullptr;  // it was in the arena
+}
+
+bool in_arena(HostContext context, size_t index) { return tensor_at(context, index).allocation_type == abi::kArena; }
+
+void point_at(HostContext context, size_t index, uintptr_t address) {
+  abi::Tensor& tensor = tensor_at(context, index);
+  tensor.allocation_type = abi::kCustom;
+  tensor.data = reinterpret_cast<void*>(address);
+}
+
+void return_to_arena(HostContext context, size_t index) {
+  abi::Tensor& tensor = tensor_at(context, index);
+  tensor.allocation_type = abi::kArena;
+  tensor.data = nullptr;
+}
+
+// Holds the bytes of a contiguous buffer.
+struct Contiguous : Py_buffer {
+  Contiguous(py::handle owner, int flags) {
+    if (PyObject_GetBuffer(owner.ptr(), this, flags)) throw py::error_already_set();
+  }
+  ~Contiguous() { PyBuffer_Release(this); }
+};
+
+void copy_buffer(py::handle destination, py::handle source) {
+  // Handing the GIL to a thread that sleeps on it takes as long as copying this many bytes.
+  constexpr py::ssize_t kWorthTheGil = 768 << 10;
+  const Contiguous to(destination, PyBUF_WRITABLE), from(source, PyBUF_SIMPLE);
+  if (to.len != from.len) throw py::value_error("the buffers differ in length");
+  PyThreadState* state = to.len >= kWorthTheGil ? PyEval_SaveThread() : nullptr;
+  copy_past_the_cache(static_cast<char*>(to.buf), static_cast<const char*>(from.buf), to.len);
+  if (state) PyEval_RestoreThread(state);
+}
+
 py::list preview(HostContext context, const std::vector<int>& nodes) {
   abi::DelegateParams* partitions = nullptr;
   int count = 0;
@@ -99,6 +143,22 @@ py::list preview(HostContext context, const std::vector<int>& nodes) {
   py::list result;
   for (int i = 0; i < count; ++i) result.append(to_tuple(partitions[i]));
   return result;
+}
+
+// Returns whether the host has acquire_subgraph. In a host older than 2.14 the context ends before that
+// callback and other data follows it, so the pointer counts only if it leads into the host's own library.
+bool opens_subgraphs(HostContext context) {
+  const auto library_of = [](auto function) {
+    Dl_info found{};
+    return dladdr(reinterpret_cast<void*>(function), &found) ? found.dli_fbase : nullptr;
+  };
+  static decltype(context.raw->acquire_subgraph) confirmed = nullptr;  // dladdr is slow in a large library
+  if (!context.raw->impl || !context.raw->acquire_subgraph) return false;
+  if (context.raw->acquire_subgraph == confirmed) return true;
+  const void* host = library_of(context.raw->resize_tensor);
+  if (!host || library_of(context.raw->acquire_subgraph) != host) return false;
+  confirmed = context.raw->acquire_subgraph;
+  return true;
 }
 
 HostContext acquire_subgraph(HostContext context, int index) {
@@ -111,7 +171,8 @@ void release_subgraph(HostContext context, int index) {
   require(context.raw->release_subgraph(context.raw, index), "close a subgraph");
 }
 
-// Looks for the lists by the address of the first node, and follows no pointer until their lengths agree.
+// Returns the subgraph's inputs and outputs in order, or None. It recognises the host's SubgraphLists by the
+// address of the first node, and follows no pointer until the lists have the expected lengths.
 py::object subgraph_ends(HostContext context, ptrdiff_t inputs, ptrdiff_t outputs) {
   constexpr size_t kFurthest = 128;  // bytes past the context, and well inside the host's object
   abi::Node* first = nullptr;
@@ -141,6 +202,7 @@ PYBIND11_MODULE(_shim, module) {
       .def("execution_plan", execution_plan)
       .def("node", describe_node)
       .def("preview", preview)
+      .def_property_readonly("opens_subgraphs", opens_subgraphs)
       .def("acquire_subgraph", acquire_subgraph)
       .def("release_subgraph", release_subgraph)
       .def("ends", subgraph_ends)
@@ -148,7 +210,30 @@ PYBIND11_MODULE(_shim, module) {
       .def("tensor", describe_tensor)
       .def("shape", [](HostContext context, size_t index) { return to_vector(tensor_at(context, index).dims); })
       .def("data", tensor_data)
-      .def("resize", resize_tensor);
+      .def("resize", resize_tensor)
+      .def("make_dynamic", make_dynamic)
+      .def("data_address", [](HostContext self, size_t index) { return to_address(tensor_at(self, index).data); })
+      .def("in_arena", in_arena)
+      .def("point_at", point_at)
+      .def("return_to_arena", return_to_arena);
+  py::class_<HostMemory, std::shared_ptr<HostMemory>>(module, "HostMemory", py::buffer_protocol())
+      .def(py::init<size_t, size_t>())
+      .def_buffer([](HostMemory& self) {
+        return py::buffer_info(reinterpret_cast<uint8_t*>(self.data()), static_cast<py::ssize_t>(self.size()));
+      })
+      .def_property_readonly("address", [](HostMemory& self) { return to_address(self.data()); })
+      .def_property_readonly("spare", &HostMemory::spare)
+      .def("keep_pages_through_forks", &HostMemory::keep_pages_through_forks)
+      .def("retain", [](HostMemory& self) {
+        return py::make_tuple(reinterpret_cast<uintptr_t>(&HostMemory::release), to_address(self.retain()));
+      });
+  module.def("copy_past_the_cache", copy_buffer);
+  py::class_<Bytes>(module, "Bytes", py::buffer_protocol()).def_buffer([](Bytes& self) {
+    return py::buffer_info(static_cast<uint8_t*>(self.data.get()), static_cast<py::ssize_t>(self.size));
+  });
+  py::class_<CpuKernel>(module, "CpuKernel")
+      .def(py::init([](HostContext context, int node) { return CpuKernel(context.raw, node); }))
+      .def("run", &CpuKernel::run);
   py::class_<Delegate>(module, "NativeDelegate")
       .def(py::init<py::object>())
       .def_property_readonly("address", [](Delegate& self) { return reinterpret_cast<uintptr_t>(self.raw()); });

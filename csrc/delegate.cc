@@ -6,90 +6,120 @@
 #include <stdexcept>
 #include <utility>
 
+#include "interrupts.h"
+
 namespace litecl {
 namespace {
 
 // Hosts cut a message at 1023 bytes, even inside a character.
 constexpr size_t kLongestMessage = 1000;
 
-// One partition. It owns all it uses, since a host may destroy the delegate first.
+// Holds the state of one partition's delegate kernel. It owns all that it uses, since a host may destroy the
+// delegate first.
 struct Kernel {
   py::object partition;
-  std::string failure;  // init cannot fail, so prepare does it instead
+  std::string failure;  // init cannot report a failure, so prepare reports it instead
+  bool unbuilt = false;  // The last prepare was interrupted, so the next inference builds.
 };
 
-// The claim of the delegate Prepare in progress: hosts call init from inside it, on its thread.
+// Points at the Python Claim while the delegate's Prepare runs. Hosts call init from inside Prepare, on the
+// same thread.
 thread_local const py::object* current_claim = nullptr;
 
-// Hosts turn any failure into RuntimeError, which `except KeyboardInterrupt` would miss. So Ctrl-C waits
-// until the host returns, as it does without a delegate: the work starts again, and so must be safe to
-// repeat. It is told that it was interrupted, so that it can put off whatever is slow. A second Ctrl-C
-// gives up.
-template <typename Work>
-void despite_interrupt(Work work) {
-  try {
-    work(false);
-    return;
-  } catch (py::error_already_set& error) {
-    if (!error.matches(PyExc_KeyboardInterrupt)) throw;
-  }
-  work(true);
-  PyErr_SetInterrupt();
+bool is_foreseen(py::error_already_set& error) {
+  return py::str(error.type().attr("__module__")).cast<std::string>() == "litecl.errors";
 }
 
 // Runs `work` with the GIL and turns whatever it throws into the host's own error.
 template <typename Work>
 abi::Status guarded(abi::Context* context, Work work) noexcept {
-  if (!Py_IsInitialized()) {
+  const Callback callback(Visit::kCall);
+  if (!callback) {
     context->report_error(context, "%s\n", "litecl: Python is shutting down");
     return abi::kError;
   }
-  py::gil_scoped_acquire gil;
   try {
-    despite_interrupt(work);
+    work();
     return abi::kOk;
   } catch (...) {
+    const DeferredInterrupts deferred;
     context->report_error(context, "%s\n", describe_failure().c_str());
     return abi::kError;
   }
 }
 
 void* init_kernel(abi::Context*, const char* params, size_t) noexcept {
-  py::gil_scoped_acquire gil;
+  const Callback callback(Visit::kCall);
   auto* kernel = new Kernel;
   try {
     if (!current_claim) throw std::logic_error("the host made a kernel that was not asked for");
     const auto& partition = *reinterpret_cast<const abi::DelegateParams*>(params);
-    despite_interrupt([&](bool) { kernel->partition = current_claim->attr("partition")(*to_tuple(partition)); });
+    kernel->partition = current_claim->attr("partition")(*to_tuple(partition));
   } catch (...) {
     kernel->failure = describe_failure();
   }
   return kernel;
 }
 
-void free_kernel(abi::Context*, void* data) noexcept {
-  if (!data || !Py_IsInitialized()) return;  // at exit, leaking is the only safe choice
-  py::gil_scoped_acquire gil;
-  py::error_scope pending;  // an interpreter may be collected while an exception unwinds
+void free_kernel(abi::Context* context, void* data) noexcept {
+  const Callback callback(Visit::kCleanup);
+  if (!data || !callback) return;  // at exit, leaking is the only safe choice
+  const py::error_scope pending;   // an interpreter may be collected while an exception unwinds
+  const DeferredInterrupts deferred;
   std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(data));
   try {
-    if (kernel->partition) kernel->partition.attr("close")();
+    if (kernel->partition) kernel->partition.attr("close")(HostContext{context});
   } catch (py::error_already_set& error) {
     error.discard_as_unraisable("litecl: freeing a partition");
   }
 }
 
-abi::Status call_kernel(abi::Context* context, abi::Node* node, const char* method) noexcept {
+// Prepares a partition. A build or tuning can take minutes, so an interrupt ends it. The partition is then
+// prepared again, and is told to leave the build to its first inference.
+void prepare_partition(Kernel& kernel, HostContext context) {
+  DeferredInterrupts deferred;
+  const auto prepare = [&](bool interrupted) { kernel.partition.attr("prepare")(context, interrupted); };
+  kernel.unbuilt = !deferred.until_interrupted([&] { prepare(false); });
+  if (kernel.unbuilt) prepare(true);
+}
+
+// Runs an inference. Deferring interrupts takes microseconds, so the first attempt goes without. If it ends
+// in an exception that is not one of litecl's own, the inference runs again with interrupts deferred. An
+// exception that does not recur was raised by a signal handler, and is raised when the host returns.
+void invoke_partition(Kernel& kernel, HostContext context) {
+  const auto invoke = [&] { kernel.partition.attr("invoke")(context); };
+  if (std::exchange(kernel.unbuilt, false)) {
+    const DeferredInterrupts deferred;
+    invoke();
+    return;
+  }
+  try {
+    invoke();
+  } catch (py::error_already_set& first) {
+    const DeferredInterrupts deferred;
+    if (!deferred.in_main_thread() || is_foreseen(first)) throw;
+    try {
+      invoke();
+    } catch (py::error_already_set& second) {
+      if (!second.type().is(first.type())) raise_later(first);
+      throw;
+    }
+    raise_later(first);
+  }
+}
+
+template <void (*method)(Kernel&, HostContext)>
+abi::Status call_kernel(abi::Context* context, abi::Node* node) noexcept {
   auto* kernel = static_cast<Kernel*>(node->user_data);
   if (!kernel->failure.empty()) {
     context->report_error(context, "%s\n", kernel->failure.c_str());
     return abi::kError;
   }
-  return guarded(context,
-                 [&](bool interrupted) { kernel->partition.attr(method)(HostContext{context}, interrupted); });
+  return guarded(context, [&] { method(*kernel, HostContext{context}); });
 }
 
-// Hosts have no version symbol, so look at two facts that any change of layout would upset.
+// Throws if the host's structures differ from abi.h. Hosts have no version symbol, so this checks two facts
+// that any change of layout would upset.
 void check_layout(abi::Context* context) {
   abi::IntArray* plan = nullptr;
   bool known = context->get_execution_plan(context, &plan) == abi::kOk;
@@ -111,7 +141,8 @@ void check_layout(abi::Context* context) {
 }
 
 abi::Status prepare_delegate(abi::Context* context, abi::Delegate* raw) noexcept {
-  return guarded(context, [&](bool) {
+  return guarded(context, [&] {
+    const DeferredInterrupts deferred;
     check_layout(context);
     const py::object claim = Delegate::from(raw)->handler().attr("claim")(HostContext{context});
     const auto nodes = make_int_array(claim.attr("nodes").cast<std::vector<int>>());
@@ -120,8 +151,8 @@ abi::Status prepare_delegate(abi::Context* context, abi::Delegate* raw) noexcept
     abi::Registration registration{};
     registration.init = init_kernel;
     registration.free = free_kernel;
-    registration.prepare = [](abi::Context* c, abi::Node* n) { return call_kernel(c, n, "prepare"); };
-    registration.invoke = [](abi::Context* c, abi::Node* n) { return call_kernel(c, n, "invoke"); };
+    registration.prepare = call_kernel<prepare_partition>;
+    registration.invoke = call_kernel<invoke_partition>;
     registration.builtin_code = abi::kDelegateOpCode;
     registration.custom_name = "litecl";
     registration.version = 1;
@@ -135,12 +166,10 @@ abi::Status prepare_delegate(abi::Context* context, abi::Delegate* raw) noexcept
 
 std::string describe_python_error(py::error_already_set& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) {
-    PyErr_SetInterrupt();  // raised again once the host returns to Python
+    raise_later(error);
     return "interrupted";
   }
-  if (py::str(error.type().attr("__module__")).cast<std::string>() == "litecl.errors") {
-    return py::str(error.value());
-  }
+  if (is_foreseen(error)) return py::str(error.value());
   return error.what();  // unforeseen: type, message, then the traceback
 }
 
@@ -151,6 +180,15 @@ Delegate::Delegate(py::object handler) : handler_(std::move(handler)) {
   raw_.prepare = prepare_delegate;
   raw_.flags = abi::kAllowDynamicTensors;
   handler_.attr("serve_at")(reinterpret_cast<uintptr_t>(&raw_));
+}
+
+Delegate::~Delegate() {
+  const py::handle handler = handler_.release();
+  const Callback callback(Visit::kCleanup);
+  if (!callback) return;  // leak the handler if Python is shutting down
+  const py::error_scope pending;
+  const DeferredInterrupts deferred;
+  handler.dec_ref();
 }
 
 std::string describe_failure() noexcept {

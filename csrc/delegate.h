@@ -1,4 +1,4 @@
-// A TfLiteDelegate whose callbacks are the methods of a Python object.
+// Implements a TfLiteDelegate whose callbacks are the methods of a Python object.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -14,15 +14,16 @@ namespace litecl {
 
 namespace py = pybind11;
 
-// What Python sees of the host during one callback.
+// Gives Python access to the host's context during one callback.
 struct HostContext {
   abi::Context* raw;
 };
 
-// The GIL must be held to make or delete one.
+// Owns a TfLiteDelegate and the Python object that handles its callbacks. Construct it with the GIL held.
 class Delegate {
  public:
   explicit Delegate(py::object handler);
+  ~Delegate();
   Delegate(const Delegate&) = delete;
   Delegate& operator=(const Delegate&) = delete;
 
@@ -35,10 +36,10 @@ class Delegate {
   py::object handler_;
 };
 
-// The exception being handled, as one line for the host. Call it in a catch block, with the GIL.
+// Returns the exception being handled as a message for the host. Call it in a catch block, with the GIL.
 std::string describe_failure() noexcept;
 
-// Hosts release these with free().
+// The array comes from malloc, because a host that takes it over releases it with free().
 using OwnedIntArray = std::unique_ptr<abi::IntArray, void (*)(void*)>;
 OwnedIntArray make_int_array(const std::vector<int>& values);
 
@@ -47,7 +48,7 @@ std::vector<T> to_vector(abi::Array<T>* array) {
   return array ? std::vector<T>(array->begin(), array->end()) : std::vector<T>();
 }
 
-// A partition as (nodes, inputs, outputs).
+// Returns a partition as (nodes, inputs, outputs).
 py::tuple to_tuple(const abi::DelegateParams& partition);
 
 }  // namespace litecl

@@ -19,7 +19,8 @@ PyStatus initialize(const char* executable) {
   PyConfig_InitPythonConfig(&config);
   config.install_signal_handlers = 0;
   config.configure_c_stdio = 0;
-  status = PyConfig_SetBytesString(&config, &config.executable, executable);  // which finds its environment
+  // Python finds its virtual environment from the executable's path.
+  status = PyConfig_SetBytesString(&config, &config.executable, executable);
   if (!PyStatus_Exception(status)) status = Py_InitializeFromConfig(&config);
   PyConfig_Clear(&config);
   return status;
@@ -34,7 +35,12 @@ const char* litecl_start_python(const char* executable) noexcept {
   if (PyStatus_Exception(status)) return status.err_msg ? status.err_msg : "it asked to exit";
 
   // The first import of this module takes over Ctrl-C, whatever the configuration says.
-  Py_XDECREF(PyImport_ImportModule("signal"));
+  if (PyObject* module = PyImport_ImportModule("signal")) {
+    PyObject* none = PyObject_GetAttrString(module, "SIG_DFL");
+    Py_XDECREF(none ? PyObject_CallMethod(module, "signal", "iO", SIGINT, none) : nullptr);
+    Py_XDECREF(none);
+    Py_DECREF(module);
+  }
   PyErr_Clear();
   sigaction(SIGINT, &interrupt, nullptr);
   PyEval_SaveThread();  // each callback takes the GIL for itself

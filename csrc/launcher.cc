@@ -1,5 +1,6 @@
-// The library that hosts open. It needs no Python to load, so a C or C++ program can name it too. It starts
-// a Python if the process has none, and passes the two entry points on to the shim beside it.
+// Implements liblitecl.so, the library that hosts open. It loads without Python, so a C or C++ program can
+// use it too. It starts a Python if the process has none, and forwards the two entry points to the shim (the
+// extension module `litecl._shim`) beside it.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -39,14 +40,15 @@ fs::path package_folder() {
   return fs::canonical(self.dli_fname).parent_path();
 }
 
-// That of the environment which the package lies in, as PREFIX/lib/pythonX.Y/site-packages/litecl.
+// Returns the Python to start: LITECL_PYTHON, or else that of the environment that holds the package as
+// PREFIX/lib/pythonX.Y/site-packages/litecl, or else the one on PATH.
 std::string choose_python(const fs::path& package) {
   if (const char* named = std::getenv("LITECL_PYTHON"); named && *named) return named;
   const fs::path own = (package / "../../../../bin" / kPython).lexically_normal();
   return access(own.c_str(), X_OK) == 0 ? own.string() : kPython;
 }
 
-// Empty if the program cannot be run.
+// Runs kQuestion in a Python and returns its output, which is empty if that Python cannot be run.
 std::string ask(const std::string& python) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return "";
@@ -71,7 +73,7 @@ std::string ask(const std::string& python) {
   return answer;
 }
 
-// Loads the library of a Python for all to see, as extension modules expect. Returns its executable.
+// Loads libpython with global symbols, as extension modules expect. Returns that Python's executable.
 std::string load_python(const fs::path& package) {
   const std::string python = choose_python(package);
   std::istringstream answer(ask(python));
@@ -99,7 +101,8 @@ Shim load_shim() {
   const fs::path package = package_folder();
   const auto running = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
   const std::string executable = running && running() ? "" : load_python(package);
-  // Lazily, so that under a Python of another version the shim can still say so. It is never closed.
+  // Binding is lazy, so that under a Python of another version the shim can still load and report the
+  // mismatch. The shim is never closed.
   void* shim = dlopen((package / LITECL_SHIM).c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!shim) throw std::runtime_error(dlerror());
   if (!executable.empty()) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "delegate.h"
+#include "interrupts.h"
 #include "plugin.h"
 
 namespace litecl {
@@ -13,7 +14,8 @@ namespace {
 constexpr char kPythonVersion[] =
     PYBIND11_TOSTRING(PY_MAJOR_VERSION) "." PYBIND11_TOSTRING(PY_MINOR_VERSION) ".";
 
-// dlopen does not check this, and nothing else in the Python API is safe before it is known.
+// Returns an error message unless a Python of the right version is running. dlopen does not check this, and
+// nothing else in the Python API is safe until it has been checked.
 std::string python_mismatch() {
   if (!Py_IsInitialized()) return "litecl: Python is not running; load the library that `litecl path` prints";
   const std::string running = Py_GetVersion();
@@ -39,25 +41,25 @@ void make_package_importable() {
 litecl::abi::Delegate* tflite_plugin_create_delegate(const char* const* keys, const char* const* values,
                                                      int count, void (*report_error)(const char*)) noexcept {
   using namespace litecl;
-  std::string failure = python_mismatch();
-  if (failure.empty()) {
-    py::gil_scoped_acquire gil;
-    try {
-      make_package_importable();
-      py::dict options;
-      for (int i = 0; i < count; ++i) options[keys[i]] = values[i];
-      const auto module = py::module_::import("litecl.host.delegate");
-      return (new Delegate(module.attr("Delegate")(options)))->raw();
-    } catch (...) {
-      failure = describe_failure();
-    }
+  if (const std::string mismatch = python_mismatch(); !mismatch.empty()) {
+    report(report_error, mismatch);
+    return nullptr;
   }
-  report(report_error, failure);
-  return nullptr;
+  const Callback callback(Visit::kCall);
+  if (!callback) return nullptr;
+  const DeferredInterrupts deferred;  // Under a Python host, `report_error` is Python code too.
+  try {
+    make_package_importable();
+    py::dict options;
+    for (int i = 0; i < count; ++i) options[keys[i]] = values[i];
+    const auto module = py::module_::import("litecl.delegate.delegate");
+    return (new Delegate(module.attr("Delegate")(options)))->raw();
+  } catch (...) {
+    report(report_error, describe_failure());
+    return nullptr;
+  }
 }
 
 void tflite_plugin_destroy_delegate(litecl::abi::Delegate* raw) noexcept {
-  if (!raw || !Py_IsInitialized()) return;  // null follows a failed create; at exit, leak
-  pybind11::gil_scoped_acquire gil;
-  delete litecl::Delegate::from(raw);
+  if (raw) delete litecl::Delegate::from(raw);  // null follows a failed create
 }

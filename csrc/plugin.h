@@ -1,4 +1,4 @@
-// The two entry points that a host looks up, which the launcher and the shim both have.
+// Declares the two entry points that a host looks up. The launcher and the shim both export them.
 #pragma once
 
 #include <cstdio>
@@ -13,12 +13,13 @@ LITECL_EXPORT litecl::abi::Delegate* tflite_plugin_create_delegate(const char* c
                                                                    void (*report_error)(const char*)) noexcept;
 LITECL_EXPORT void tflite_plugin_destroy_delegate(litecl::abi::Delegate* delegate) noexcept;
 
-// The shim's alone. Starts Python as if `executable` had been run, for good. Returns null, or why it failed.
+// Starts Python as if `executable` had been run, and never shuts it down. Returns null, or why it failed.
+// Only the shim exports this.
 LITECL_EXPORT const char* litecl_start_python(const char* executable) noexcept;
 
 namespace litecl {
 
-// TFLite's loader for C and C++ programs passes no callback.
+// Reports a failure through the callback, or on stderr: TFLite's loader for C and C++ programs passes none.
 inline void report(void (*report_error)(const char*), const std::string& failure) {
   if (report_error) {
     report_error(failure.c_str());

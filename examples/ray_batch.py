@@ -1,4 +1,4 @@
-"""Classifies a folder of photos with Ray Data, with an interpreter in each actor.
+"""Classifies a folder of photos with Ray Data, with a litecl.Model in each actor.
 
 python examples/ray_batch.py mobilenet_v2.tflite photos/ classes.csv --actors 2
 """
@@ -18,20 +18,20 @@ if "RAY_ADDRESS" not in os.environ:
 
 import numpy as np
 import ray
-from PIL import Image
 
 import classify
 
 
 class Actor:
-    """The delegate is loaded in the actor's own process: an interpreter cannot be sent to another."""
+    """Opens the model in its own process, since a litecl.Model cannot be sent to another."""
 
-    def __init__(self, model: ray.ObjectRef, low: float, high: float) -> None:
-        self._classifier = classify.Classifier(ray.get(model), low, high)
+    def __init__(self, model: ray.ObjectRef, black: float, white: float) -> None:
+        self._classifier = classify.Classifier(ray.get(model), black, white)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        scores = np.stack([self._classifier.scores(Image.open(io.BytesIO(x))) for x in batch["bytes"]])
-        return {"path": batch["path"], "class": scores.argmax(axis=1), "score": scores.max(axis=1)}
+        best = [ranked[0] for ranked in self._classifier.best(map(io.BytesIO, batch["bytes"]))]
+        classes, scores = map(np.array, zip(*best, strict=True))
+        return {"path": batch["path"], "class": classes, "score": scores}
 
 
 def main() -> None:

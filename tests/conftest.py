@@ -6,6 +6,9 @@ import tempfile
 
 import pytest
 
+# OpenBLAS reads this as NumPy is imported. Its idle threads spin, which takes a core from another worker.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 pytest.register_assert_rewrite("support")
 pytest_plugins = ["support.command_line"]
 
@@ -17,10 +20,11 @@ def pytest_configure(config):
 
     if config.getoption("dist", "no") == "load":  # which would leave all the real models to one worker
         config.option.dist = "worksteal"
-    folder = tempfile.TemporaryDirectory(prefix="litecl-tests-", ignore_cleanup_errors=True)
-    config.add_cleanup(folder.cleanup)
-    # litecl, PyOpenCL and PoCL all keep their caches under this one.
-    os.environ["XDG_CACHE_HOME"] = folder.name
+    if not hasattr(config, "workerinput"):  # workers inherit the folder, so they compile a program only once
+        folder = tempfile.TemporaryDirectory(prefix="litecl-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        # litecl, PyOpenCL and PoCL all keep their caches under this one.
+        os.environ["XDG_CACHE_HOME"] = folder.name
     for name in (*(option.name for option in dataclasses.fields(Options)), *PARSERS):
         if name != "device":  # LITECL_DEVICE chooses the device under test
             os.environ.pop(f"LITECL_{name.upper()}", None)
@@ -28,7 +32,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def stored_plans(monkeypatch):
-    """Plans go to disk and come from there, as they do for users."""
+    """Turns the plan cache back on, as it is for users."""
     import support
 
-    monkeypatch.setattr("litecl.runtime.plan_cache.stored", support.STORED)
+    monkeypatch.setattr("litecl.cache.plan_cache.path_for", support.PATH_FOR)

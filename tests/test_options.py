@@ -1,4 +1,4 @@
-"""Options, from arguments and from the environment."""
+"""Tests options from arguments and from the environment."""
 
 import dataclasses
 from pathlib import Path
@@ -7,8 +7,8 @@ import pytest
 from ai_edge_litert.interpreter import load_delegate
 
 import litecl
-from litecl.device.profiles import PROFILES
 from litecl.options import Options, default_cache_dir, parse_options
+from litecl.target.profiles import PROFILES
 
 
 def test_the_defaults(monkeypatch):

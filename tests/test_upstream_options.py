@@ -1,4 +1,4 @@
-"""The keys of TFLite's GPU delegate."""
+"""Tests that the options of TFLite's GPU delegate keep their meaning."""
 
 from pathlib import Path
 

@@ -1,12 +1,16 @@
 """Writes docs/operators.md from the operators' declarations: `python tools/operator_table.py`."""
 
+import textwrap
 from pathlib import Path
 
-from litecl.host.operators import OPERATORS
-from litecl.host.operators.declaration import ANY
-from litecl.host.operators.quantised.forms import FORMS
+from litecl.frontend.codes import BUILTINS
+from litecl.frontend.operators import OPERATORS
+from litecl.frontend.operators.declaration import ANY, SMALL_INTEGERS
+from litecl.frontend.operators.quantised.forms import FORMS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+
+_NO_OPERATORS = ("CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES")  # though they have codes
 
 _TEMPLATE = """\
 # Operators
@@ -23,10 +27,18 @@ An operator that takes quantised tensors "as stored" ignores their scales, as th
 |---|---|---|---|
 {rows}
 
-## Other operators
+## Not supported
 
-Any other node is declined with a reason and runs on the CPU; [shapes.md](shapes.md) says how a model is
-then split. With `fallback=error`, a declined operator is an error instead. A custom operator that neither
+These builtin operators are left to the host, which runs them on the CPU. It has no kernel for most of the
+STABLEHLO_* ones, and refuses a model that has one of those.
+
+{missing}
+
+The host also gets Flex operators, which need its Flex delegate, and custom operators that the table lacks,
+such as `TFLite_Detection_PostProcess`. The subgraphs that IF and WHILE call are still delegated.
+
+Such a node is declined with a reason; [shapes.md](shapes.md) says how a model is then split.
+With `fallback=error`, a declined operator is an error instead. A custom operator that neither
 litecl nor the host knows fails in `allocate_tensors`.
 
 ## Limits on every operator
@@ -39,7 +51,7 @@ A node is declined when:
 - one of its tensors has too many elements for a 32-bit index (about 2^31).
 
 Tensors may have any rank and may be empty, and operands broadcast in full. A float16 operator computes in
-float32 and rounds its result. A CAST of NaN to an integer gives 0, where the CPU's result is undefined.
+float32 and rounds its result. [Special values](special-values.md) covers NaN, infinity and overflow.
 
 ## Values that fail an invoke
 
@@ -68,14 +80,20 @@ def render() -> str:
     for operator in sorted(OPERATORS.values(), key=lambda operator: (operator.custom, operator.name)):
         name = f"`{operator.name}`" + (" (custom)" if operator.custom else "")
         form = FORMS.get(operator.name)
-        quantised = _names(form.types) if form else "as stored" * operator.raw
+        integers = [dtype for dtype in (form.types if form else ()) if dtype in SMALL_INTEGERS]
+        quantised = _names(integers) if form else "as stored" * operator.raw
         notes = ". ".join(filter(None, (operator.notes, form and form.notes)))
         types = "Any" if operator.types == ANY else _names(operator.types)
         cells = (name, types, quantised, notes)
         rows.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     customs = sum(operator.custom for operator in OPERATORS.values())
+    missing = sorted(x for x in BUILTINS if (x, False) not in OPERATORS and x not in _NO_OPERATORS)
     return _TEMPLATE.format(
-        builtins=len(rows) - customs, customs=customs, any=_names(ANY), rows="\n".join(rows)
+        missing=textwrap.fill(", ".join(missing) + ".", 110),
+        builtins=len(rows) - customs,
+        customs=customs,
+        any=_names(ANY),
+        rows="\n".join(rows),
     )
 
 

@@ -5,35 +5,80 @@ The names in `__all__` are the whole Python interface. Every submodule is privat
 
 from __future__ import annotations
 
+import importlib
 import os
+from typing import TYPE_CHECKING
 
 from litecl import _shim
 from litecl.errors import LiteclError
 from litecl.reporting import Refusal, Report
 
-__all__ = ["LiteclError", "Refusal", "Report", "library_path", "load_delegate", "report"]
+if TYPE_CHECKING:
+    from litecl.api.model import Model
+    from litecl.api.picture import Picture, Region
+    from litecl.api.postprocess import ArgMax, TopK
+    from litecl.api.tensor import Tensor, empty_pinned
+
+__all__ = [
+    "ArgMax",
+    "LiteclError",
+    "Model",
+    "Picture",
+    "Refusal",
+    "Region",
+    "Report",
+    "Tensor",
+    "TopK",
+    "empty_pinned",
+    "library_path",
+    "load_delegate",
+    "report",
+]
+
+# These names are imported on first use, since they load PyOpenCL and a host.
+_MODULES = {
+    "Model": "model",
+    "Picture": "picture",
+    "Region": "picture",
+    "ArgMax": "postprocess",
+    "TopK": "postprocess",
+    "Tensor": "tensor",
+    "empty_pinned": "tensor",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'litecl' has no attribute {name!r}")
+        return globals().setdefault(
+            name, getattr(importlib.import_module(f"litecl.api.{_MODULES[name]}"), name)
+        )
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def library_path() -> str:
-    """The library to hand to a host's `load_delegate`, or to a C or C++ program."""
+    """Returns the path of the library to hand to a host's `load_delegate`, or to a C or C++ program."""
     return os.path.join(os.path.dirname(_shim.__file__), "liblitecl.so")  # noqa: PTH118, PTH120
 
 
 def load_delegate(**options: object) -> object:
-    """A delegate for the `experimental_delegates` of any host's `Interpreter`.
+    """Returns a delegate for the `experimental_delegates` of any host's `Interpreter`.
 
     Raises ValueError for a bad option and LiteclError when no device can be used.
     """
-    from litecl.host.delegate import LoadedDelegate  # loads PyOpenCL, which `library_path` does not need
+    from litecl.delegate.delegate import LoadedDelegate  # loads PyOpenCL, which `library_path` does not need
 
     return LoadedDelegate(options)
 
 
 def report(delegate: object) -> list[Report]:
-    """What became of each subgraph of the interpreters that `delegate` serves, in the order they were made.
+    """Returns a report for each subgraph of the interpreters that `delegate` serves, oldest first.
 
-    `delegate` comes from `load_delegate`, litecl's or a host's. Raises ValueError for any other object.
+    `delegate` is a `Model`, or comes from litecl's or a host's `load_delegate`. Raises ValueError otherwise.
     """
-    from litecl.host.delegate import behind
+    from litecl.delegate.delegate import find_delegate
 
-    return behind(delegate).report()
+    return find_delegate(delegate).report()

@@ -1,4 +1,5 @@
-from typing import TypedDict
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 class NodeFacts(TypedDict):
     code: int
@@ -21,31 +22,75 @@ class TensorFacts(TypedDict):
     sparsity: tuple[list[int], list[int], list[int | tuple[bytes, bytes]]] | None
 
 class Context:
-    """One subgraph of the host. Valid only during the callback that it was passed to."""
+    """Gives access to one subgraph of the host. It is valid only during the callback that received it."""
 
     @property
     def address(self) -> int: ...
+    @property
+    def opens_subgraphs(self) -> bool:
+        """Says whether the host has `acquire_subgraph`, which came with 2.14."""
 
     # These six work only while the delegate claims nodes.
     def execution_plan(self) -> list[int]: ...
     def node(self, index: int) -> NodeFacts: ...
     def preview(self, nodes: list[int]) -> list[tuple[list[int], list[int], list[int]]]:
-        """The partitions that `nodes` would form, each as its nodes, inputs and outputs."""
+        """Returns the partitions that `nodes` would form, each as its nodes, inputs and outputs."""
 
     def acquire_subgraph(self, index: int) -> Context: ...
     def release_subgraph(self, index: int) -> None: ...
     def ends(self, inputs: int, outputs: int) -> tuple[list[int], list[int]] | None:
-        """The subgraph's inputs and outputs in order, or None unless it is seen to have this many of each."""
+        """Returns the subgraph's inputs and outputs in order, or None if no lists this long are found."""
 
     def tensor(self, index: int) -> TensorFacts: ...
     def shape(self, index: int) -> list[int]: ...
     def data(self, index: int) -> memoryview:
-        """The host's own bytes. Those of anything but a constant move between invokes."""
+        """Returns a view of the host's memory for a tensor. Only a constant stays put between invokes."""
 
     def resize(self, index: int, shape: tuple[int, ...]) -> None: ...
+    def make_dynamic(self, index: int) -> None:
+        """Tells the host that a tensor gets its shape and its memory during the invoke."""
+
+    def data_address(self, index: int) -> int: ...
+    def in_arena(self, index: int) -> bool:
+        """Says whether the host plans a tensor's memory, which is so unless someone has chosen otherwise."""
+
+    def point_at(self, index: int, address: int) -> None:
+        """Makes a tensor use memory that the host does not own."""
+
+    def return_to_arena(self, index: int) -> None:
+        """Undoes `point_at`. The tensor has no memory until the host allocates again."""
+
+class HostMemory(bytearray):  # It only has a bytearray's buffer protocol. csrc/host_memory.h describes it.
+    def __init__(self, size: int, spare: int) -> None: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def spare(self) -> int: ...
+    def keep_pages_through_forks(self) -> None: ...
+    def retain(self) -> tuple[int, int]:
+        """Returns a destructor callback and its argument. The memory stays mapped until that is called."""
+
+def copy_past_the_cache(destination: Any, source: Any) -> None:
+    """Copies between contiguous buffers of one length, for a device to read next."""
+
+# A tensor's shape, a contiguous buffer (None until the model is invoked), and whether it is a constant.
+_Value = tuple[Sequence[int], Any, bool]
+
+class CpuKernel:
+    """Runs the host's own kernel for a node. It can be made only while the delegate claims nodes."""
+
+    def __init__(self, context: Context, node: int) -> None: ...
+    def run(self, inputs: Sequence[_Value | None], invoke: bool) -> list[_Value] | None:
+        """Returns the outputs, or raises RuntimeError. Pass None for an omitted input or a model constant.
+
+        Without `invoke` the kernel only infers shapes, and the result is None if they depend on data.
+        """
 
 class NativeDelegate:
-    """A TfLiteDelegate that tells `handler.serve_at` its address, and then calls `handler.claim(context)`."""
+    """Owns a TfLiteDelegate.
+
+    It passes its address to `handler.serve_at`, and later calls `handler.claim(context)` for each subgraph.
+    """
 
     def __init__(self, handler: object) -> None: ...
     @property

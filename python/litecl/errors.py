@@ -1,4 +1,4 @@
-"""Failures that litecl foresees. The shim hands their text to the host as it is."""
+"""Defines the failures that litecl expects. The shim hands their text to the host unchanged."""
 
 
 class LiteclError(RuntimeError):
@@ -6,19 +6,31 @@ class LiteclError(RuntimeError):
 
 
 class OptionError(LiteclError, ValueError):
-    """An unknown option, or a value that it cannot take."""
+    """An option is unknown, or has a value that it cannot take."""
 
 
 class Declined(LiteclError):
     """litecl cannot compute this node exactly as TFLite does; the text is the reason."""
 
 
+class ShapeMismatch(Declined):
+    """The node cannot run on inputs of these shapes, though it may on others."""
+
+
 class OutOfMemory(LiteclError):
     """The device could not allocate something."""
 
 
-class GaveUp(LiteclError):
-    """A launch of many layers reached the bound on one of its waits."""
+class LimitExceeded(LiteclError):
+    """The model needs more than the device, or litecl itself, allows."""
+
+
+class ModelChanged(LiteclError):
+    """A constant no longer holds the bytes that it had when the interpreter was made."""
+
+
+class MegakernelTimeout(LiteclError):
+    """A work group of a megakernel timed out while it waited for an earlier dependency level."""
 
 
 class GroupTooLarge(LiteclError):
@@ -30,6 +42,12 @@ class GroupTooLarge(LiteclError):
 
 
 def require(condition: object, reason: str) -> None:
-    """Decline the node being imported unless `condition` holds."""
+    """Declines the node being imported unless `condition` holds."""
     if not condition:
         raise Declined(reason)
+
+
+def require_shapes(condition: object, reason: str) -> None:
+    """Declines the node being imported, at these input shapes only, unless `condition` holds."""
+    if not condition:
+        raise ShapeMismatch(reason)

@@ -1,4 +1,4 @@
-"""The delegate's options: their names, values and defaults."""
+"""Declares the delegate's options, with their values and defaults, and parses them."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 import platformdirs
 
 from litecl import upstream_options
-from litecl.device.info import DeviceInfo
-from litecl.device.profile_file import read_profile
-from litecl.device.profiles import PROFILES
 from litecl.errors import OptionError
+from litecl.target.info import DeviceInfo
+from litecl.target.profile_file import read_profile
+from litecl.target.profiles import PROFILES
 
 STORAGES = (
     "auto",
@@ -27,7 +27,7 @@ STORAGES = (
     "texture_array",
 )
 
-_Texts = dict[str, tuple[str, str]]  # for an option's name, where it was given and as what
+_Texts = dict[str, tuple[str, str]]  # by option name: where it was given, and its text
 
 _OFF = ("off", "none", "false", "no", "0")
 _ON = ("auto", "on", "true", "yes", "1")
@@ -89,7 +89,10 @@ def _about(parse: Callable[[str], object], help: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Options:
-    """Those that cannot change a plan take no part in comparisons, and so none in the key of a stored one."""
+    """Holds the delegate's options.
+
+    An option that cannot change a plan has `compare=False`, which also keeps it out of a cached plan's key.
+    """
 
     device: str = field(
         default="auto",
@@ -143,7 +146,7 @@ class Options:
 
 
 def parse_options(given: Mapping[str, object]) -> Options:
-    """Options from `given`, then from LITECL_<NAME> variables, then the defaults."""
+    """Takes each option from `given`, or else from its LITECL_<NAME> variable, or else from its default."""
     parsers = {option.name: option.metadata["parse"] for option in fields(Options)}
     arguments: _Texts = {}
     for key, value in given.items():

@@ -1,24 +1,32 @@
-"""The compiler's result: all that the runtime needs to run one graph, as frozen data."""
+"""Defines the compiler's result: all that the runtime needs to run one graph, as frozen data."""
 
 from __future__ import annotations
 
 import math
+import struct
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from litecl.device.features import Feature, features_of
-from litecl.device.info import DeviceInfo
-from litecl.device.quirks import Quirk
-from litecl.graph.effort import Effort
-from litecl.graph.tensor import DType, Tensor
+from litecl.errors import MegakernelTimeout
+from litecl.ir.op_counts import OpCounts
+from litecl.ir.tensor import DType, Tensor
+from litecl.target.features import Feature, features_of
+from litecl.target.info import DeviceInfo
+from litecl.target.quirks import Quirk
 
 ARENA_UNIT = 64  # launches give offsets in units of this many bytes, so that 32 bits are enough
-EDGE = 0  # the buffer that holds the inputs and then the outputs, so that each transfer is one copy
+OUTPUT_BUFFER = 0  # holds all the outputs, so that one copy brings them to the host
+COUNTER_BUFFER = -1  # holds a megakernel's counters
+
+
+def input_buffer(number: int) -> int:
+    """Returns an input's buffer. Each has its own, so that any run's result can be an input where it lies."""
+    return -2 - number
 
 
 @dataclass(frozen=True)
 class Span:
-    """Bytes of a buffer."""
+    """Describes a range of bytes in a buffer."""
 
     offset: int
     size: int
@@ -29,18 +37,26 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Counters:
-    """Of a plan that is one launch. They lie between the inputs and the outputs, and travel with both."""
+class TaskCounters:
+    """Describes a megakernel's two counters: of the tasks that were taken, and of those that are done.
 
-    span: Span
-    tickets: int  # what the count of finished ones must come to
-    firsts: tuple[int, ...]  # for each step, its first ticket; the steps of a chain share their tickets
-    # In a plan made for profiling: four 64-bit words for each ticket. They are the group that took it,
-    # and the nanoseconds at which it was drawn, its inputs were ready, and it was done.
-    stamps: Span | None = None
-    STAMP: ClassVar[int] = 32
-    DONE: ClassVar[int] = 128  # that count's offset, a cache line behind the count of drawn ones
+    They have a buffer of their own. The megakernel ends by reporting the second, and zeroing both.
+    """
+
+    report: Span  # in the output buffer, after the outputs
+    tasks: int  # what the count of finished tasks must come to
+    first_tasks: tuple[int, ...]  # for each step, its first task; the steps of a chain share their tasks
+    # In a plan made for profiling: four 64-bit words for each task. They are the group that took it,
+    # and the nanoseconds at which it was taken, its inputs were ready, and it was done.
+    timestamps: Span | None = None
+    TIMESTAMP_BYTES: ClassVar[int] = 32
+    DONE: ClassVar[int] = 128  # the offset of the finished count, a cache line after the taken count
     SIZE: ClassVar[int] = 256
+
+    def check(self, content: memoryview, offset: int) -> None:
+        """Raises MegakernelTimeout unless the report at this offset counts every task."""
+        if struct.unpack_from("i", content, offset)[0] != self.tasks:
+            raise MegakernelTimeout("a work group gave up waiting for an earlier layer")
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,7 @@ class Lifetime:
 
 
 class Slot(NamedTuple):
-    """Where an intermediate lies, for people to read."""
+    """Describes where an intermediate tensor lies, for people to read."""
 
     lifetime: Lifetime
     buffer: int | None = None  # none for an image with memory of its own
@@ -88,7 +104,7 @@ class ImageShape:
 
 @dataclass(frozen=True)
 class Region:
-    """One of the plan's buffers, or a sub-buffer of it."""
+    """Names one of the plan's buffers, or a sub-buffer of it."""
 
     buffer: int
     span: Span | None = None
@@ -96,7 +112,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Backing:
-    """The memory that an image lies in."""
+    """Describes the buffer memory that an image lies in."""
 
     region: Region
     pitch: int  # bytes from one row to the next; 0 for an image buffer
@@ -104,7 +120,7 @@ class Backing:
 
 @dataclass(frozen=True)
 class Image:
-    """Equal ones are one object on the device, which tensors whose lifetimes do not meet may share."""
+    """Describes an image. Equal ones are one device object, shared by tensors that are not live together."""
 
     shape: ImageShape
     number: int = 0  # tells apart images of one shape that have memory of their own
@@ -113,7 +129,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Weight:
-    """A known tensor in the form in which a kernel reads it."""
+    """Describes a constant tensor in the form in which a kernel reads it."""
 
     tensor: Tensor
     dtype: DType
@@ -129,18 +145,18 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Gathered:
-    """A buffer of the plan's own with copies of weights, since each argument adds to the cost of a launch."""
+class WeightBuffer:
+    """Packs copies of weights into one buffer, since each argument adds to the cost of a launch."""
 
     weights: tuple[tuple[Weight, int], ...]  # and their offsets
     size: int
 
 
-Argument = Region | int | Image | Weight | Gathered  # the integers are offsets
+Argument = Region | int | Image | Weight | WeightBuffer  # the integers are offsets
 
 
-class Demands(NamedTuple):
-    """What one launch uses of the things that a device limits."""
+class Resources(NamedTuple):
+    """Counts what one launch uses of the resources that a device limits."""
 
     arguments: int = 0
     read_images: int = 0
@@ -148,16 +164,19 @@ class Demands(NamedTuple):
     constant_arguments: int = 0
     constant_memory: int = 0
 
-    def plus(self, other: Demands) -> Demands:
-        return Demands(*map(int.__add__, self, other))
+    def plus(self, other: Resources) -> Resources:
+        return Resources(*map(int.__add__, self, other))
 
-    def excess(self, device: DeviceInfo) -> str | None:
+    @staticmethod
+    def allowed(device: DeviceInfo) -> Resources:
         images = (device.images.read_arguments, device.images.write_arguments) if device.images else (0, 0)
         pointers_and_offsets = device.argument_bytes // 12
-        allowed = Demands(pointers_and_offsets, *images, device.constant_arguments, device.constant_memory)
+        return Resources(pointers_and_offsets, *images, device.constant_arguments, device.constant_memory)
+
+    def excess(self, device: DeviceInfo) -> str | None:
         over = (
             f"{name.replace('_', ' ')} of {used}"
-            for name, used, most in zip(self._fields, self, allowed, strict=True)
+            for name, used, most in zip(self._fields, self, Resources.allowed(device), strict=True)
             if used > most
         )
         return next(over, None)
@@ -165,13 +184,13 @@ class Demands(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel body of a launch, for people to read."""
+    """Describes one tile function of a launch, for people to read."""
 
     tensor: str
     shape: tuple[int, ...]
     kernel: str
     tiles: int
-    effort: Effort | None = None  # of its whole layer, on that layer's last step only
+    op_counts: OpCounts | None = None  # of its whole layer, on that layer's last step only
 
 
 @dataclass(frozen=True)
@@ -181,46 +200,48 @@ class Launch:
     group_size: int
     arguments: tuple[Argument, ...]
     local_memory: int
-    demands: Demands
+    resources: Resources
     steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds a compiled graph: its OpenCL C, its launches in order, and the memory that they use."""
+
     source: str
     launches: tuple[Launch, ...]
-    buffers: tuple[int, ...]  # their sizes: EDGE, then those of the arena
-    inputs: tuple[Span, ...]
-    outputs: tuple[Span, ...]
+    buffers: tuple[int, ...]  # the sizes of OUTPUT_BUFFER, and then of the arena's buffers
+    inputs: tuple[int, ...]  # their sizes
+    outputs: tuple[Span, ...]  # in OUTPUT_BUFFER
     lifetimes: tuple[Lifetime, ...]  # of the intermediates
     arena_bytes: int  # all the device memory for intermediates, images included
     storages: dict[str, int]  # how many activations live in each kind of storage
     features: frozenset[Feature]
     quirks: frozenset[Quirk]  # of the device that it was made for
-    counters: Counters | None = None
+    counters: TaskCounters | None = None
     slots: tuple[Slot, ...] = ()
 
     @property
     def arguments(self) -> list[Argument]:
-        """With the weights of a `Gathered` one after it."""
+        """Returns the arguments of all launches, with each `WeightBuffer` followed by its weights."""
         found: list[Argument] = []
         for argument in (x for launch in self.launches for x in launch.arguments):
             found.append(argument)
-            found += [weight for weight, _ in argument.weights] if isinstance(argument, Gathered) else []
+            found += [weight for weight, _ in argument.weights] if isinstance(argument, WeightBuffer) else []
         return found
 
     @property
     def activation_bytes(self) -> int:
-        """The device memory that it does not share with other plans."""
-        gathered = sum(x.size for x in self.arguments if isinstance(x, Gathered))
-        return self.buffers[EDGE] + self.arena_bytes + gathered
+        """Returns the bytes of device memory that the plan does not share with other plans."""
+        gathered = sum(x.size for x in self.arguments if isinstance(x, WeightBuffer))
+        return sum(self.inputs) + self.buffers[OUTPUT_BUFFER] + self.arena_bytes + gathered
 
     def unmet_need(self, device: DeviceInfo) -> str | None:
-        """Something that the plan needs and `device` lacks."""
+        """Names something that the plan needs and `device` lacks, or returns None."""
         if missing := sorted(self.features - features_of(device)):
             return " and ".join(missing)
-        if max(self.buffers) > device.max_allocation:
-            return f"a buffer of {max(self.buffers)} bytes"
+        if (largest := max(self.buffers + self.inputs)) > device.max_allocation:
+            return f"a buffer of {largest} bytes"
         for argument in self.arguments:
             shape = argument.shape if isinstance(argument, Image) else getattr(argument, "image", None)
             if shape and not shape.fits(device):
@@ -230,6 +251,6 @@ class Plan:
                 return f"work groups of {launch.group_size}"
             if launch.local_memory > device.local_memory:
                 return f"local memory of {launch.local_memory} bytes"
-            if excess := launch.demands.excess(device):
+            if excess := launch.resources.excess(device):
                 return excess
         return None

@@ -1,25 +1,31 @@
-"""What a program can learn about the delegate's work."""
+"""Defines the records that `litecl.report` returns."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 
+def node_place(node: int, subgraph: int) -> str:
+    """Names a node in a message."""
+    return f"node {node} of subgraph {subgraph}" if subgraph else f"node {node}"
+
+
 @dataclass(frozen=True)
 class Refusal:
-    """A node that stays on the CPU."""
+    """Names a node that stays on the CPU, and says why."""
 
     node: int
     operator: str
     reason: str
+    subgraph: int = 0  # the subgraph's number in the model file
 
 
 @dataclass(frozen=True)
 class Report:
-    """What became of one subgraph of a model."""
+    """Says how much of one subgraph was delegated, and to which device."""
 
     device: str
-    device_index: int  # as the `device` option counts
+    device_index: int  # the number by which the `device` option selects it
     nodes: int
     delegated_nodes: int
     partitions: int

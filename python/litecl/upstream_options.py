@@ -1,4 +1,4 @@
-"""The keys of TFLite's GPU delegate, as litecl's own options."""
+"""Translates the options of TFLite's GPU delegate into litecl's own."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ PARSERS: dict[str, Callable[[str], int | str]] = {
 
 
 def translate(given: Mapping[str, int | str]) -> dict[str, str]:
-    """Parsed values in, the text of litecl's options out. What no key speaks of is left out."""
+    """Returns litecl's options, as text, for the GPU delegate's parsed ones. It adds no defaults."""
     numbers = {key: value for key, value in given.items() if isinstance(value, int)}
     options = {}
     if order := _order(numbers):
@@ -65,7 +65,7 @@ def translate(given: Mapping[str, int | str]) -> dict[str, str]:
 
 
 def _order(numbers: Mapping[str, int]) -> list[int] | None:
-    """Precision, latency and memory, the most important first."""
+    """Returns precision, latency and memory in order of priority, or None if no option ranks them."""
     if (loss := numbers.get("is_precision_loss_allowed", -1)) >= 0:
         first, second, third = _LATENCY if loss else _PRECISION, _AUTO, _AUTO
     elif numbers.keys() & _PRIORITIES:

@@ -1,4 +1,4 @@
-/* The least that a TFLite host can be: one subgraph, y = relu(x W' + b) + x, and no Python.
+/* Implements a minimal TFLite host without Python. It has one subgraph, y = relu(x W' + b) + x.
  * It declares the layouts for itself, so that it does not share a mistake with the shim.
  *
  * usage: host LIBRARY [KEY VALUE]...
@@ -185,7 +185,7 @@ int main(int count, char** arguments) {
   build_model();
   REQUIRE(!dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
 
-  for (int round = 0; round < 2; ++round) { /* the second finds Python running */
+  for (int round = 0; round < 2; ++round) { /* the second round finds Python running */
     void* library = dlopen(arguments[1], RTLD_NOW | RTLD_LOCAL);
     REQUIRE(library);
     Delegate* (*create)(const char**, const char**, size_t, void (*)(const char*)) =

@@ -1,4 +1,4 @@
-"""For each operator, functions that add many independent nodes of it to a model."""
+"""This package holds functions for each operator that add many independent nodes of it to a model."""
 
 from cases import (
     arithmetic,

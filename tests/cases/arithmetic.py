@@ -60,7 +60,10 @@ def of_positive_numbers(model, name):
 
 
 def operand_pairs(model, dtype, first=lambda x: x, second=lambda x: x, most_axes=6):
-    """Inputs that broadcast in every way, then two constants. The functions adjust their values."""
+    """Yields pairs of inputs that broadcast in every way, and then a pair of constants.
+
+    `first` and `second` adjust their values.
+    """
     shapes = [((3, 1, 19), (5, 19)), *BROADCASTS[1:], ((3, 21), (21,))]
     for number, (a, b) in enumerate(shapes, 1):
         make = model.constant if number == len(shapes) else model.feed

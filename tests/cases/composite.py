@@ -4,7 +4,7 @@ from support.layers import add, binary
 
 @cases("STABLEHLO_COMPOSITE")
 def composite(model, _):
-    """Nested, with inputs and outputs in another order than their tensors, and a body used twice."""
+    """Adds nested composites, with inputs and outputs out of tensor order, and a subgraph used twice."""
     inner, outer = model.subgraph(), model.subgraph()
     a, b = inner.input((3, 5)), inner.input((3, 5))
     inner.inputs.reverse()

@@ -82,7 +82,7 @@ _TRANSPOSED = {
 
 
 def _transposed_shape(model, case):
-    """Any of the shapes that an ordinary convolution would turn into the input's."""
+    """Returns one of the shapes that an ordinary convolution would turn into the input's."""
     space = [
         (extent - 1) * stride + (1 if case.padding == "SAME" else size) + int(model.random.integers(stride))
         for extent, size, stride in zip(case.space, case.size, case.stride, strict=True)
@@ -102,7 +102,7 @@ def transpose_conv(model, name):
 
 
 def transpose_conv_with_bias(model, x, filters, stride, padding, shape):
-    """`filters` and `shape` are the shapes of the weights and of the result."""
+    """Adds MediaPipe's transposed convolution, with weights of shape `filters` and a result of `shape`."""
     options = struct.pack("3i", {"SAME": 1, "VALID": 2}[padding], stride[1], stride[0])
     inputs = (x, weights(model, filters), weights(model, filters[:1]))
     return model.op("Convolution2DTransposeBias", *inputs, shape=shape, custom=options)

@@ -1,4 +1,4 @@
-"""For each operator, a function that adds quantised nodes of it to a model, with random schemes."""
+"""Holds a function for each operator that adds quantised nodes of it to a model, with random schemes."""
 
 import os
 
@@ -34,7 +34,7 @@ def pick(model, options):
 
 
 def scheme(model, dtype, low=1.0, high=20.0):
-    """The whole range of the type is between `low` and `high` wide. int16 is symmetric."""
+    """Returns a random scheme whose real range is between `low` and `high` wide. int16 is symmetric."""
     limits = np.iinfo(dtype)
     width = np.exp(model.random.uniform(np.log(low), np.log(high)))
     zero = pick(model, [limits.min, limits.max, *model.random.integers(limits.min, limits.max, 6)])
@@ -46,7 +46,7 @@ def fixed(scale, dtype, signed_zero):
 
 
 def values(model, shape, dtype):
-    """Noise in which about one element in ten is at an end of the range."""
+    """Returns noise in which about one element in ten is at an end of the range."""
     ends = model.random.choice([np.iinfo(dtype).min, np.iinfo(dtype).max], shape)
     return np.where(model.random.random(shape) < 0.1, ends, model.noise(shape, dtype)).astype(dtype)
 
@@ -184,7 +184,7 @@ def sigmoid(model, name):
 
 
 def _rows(model, dtype, low, high):
-    """Each row has its own spread, down to none."""
+    """Returns an input whose rows each have their own spread of values, down to none."""
     shape = pick(model, [(40, 1), (90, 2), (5, 33, 7), (30, 64), (2, 3, 9, 100), (20, 401)])
     shifts = model.random.integers(0, np.iinfo(dtype).bits + 1, (*shape[:-1], 1))
     rows = (values(model, shape, dtype) >> shifts).astype(dtype)

@@ -3,7 +3,7 @@ from support.layers import weights
 
 
 def _sequences(model, name, batch, steps, features, time_major):
-    """An input, and the option that says how it is laid out."""
+    """Returns an input, and the option that says how it is laid out."""
     if "SEQUENCE" not in name:
         return model.input((batch, features)), {}
     return model.input((steps, batch, features) if time_major else (batch, steps, features)), {

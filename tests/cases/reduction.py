@@ -23,7 +23,7 @@ def pool_2d(model, name):
         pool(model, name, x, case.size, case.stride, case.padding, case.activation)
     pool(model, name, model.input((3, 2, 1, 5)), (5, 5))  # the window is larger than the input
     pool(model, name, model.input((1, 33, 31, 5)), (33, 31), padding="VALID")
-    pool(model, name, model.feed(model.noise((1, 4, 5, 3)) - 10), (3, 3))  # the border must not win
+    pool(model, name, model.feed(model.noise((1, 4, 5, 3)) - 10), (3, 3))  # the padding must not win
 
 
 @cases("MEAN")
@@ -62,7 +62,7 @@ def softmax(model, name):
 
 
 def _tame(model, shape, dtype):
-    """Values whose sums and products neither vanish nor overflow, and that are seldom all alike."""
+    """Returns values whose sums and products neither vanish nor overflow, and that are seldom all alike."""
     if dtype == "bool":
         return model.random.random(shape) < model.random.choice([0.1, 0.9])
     if "float" in dtype:
@@ -131,7 +131,7 @@ def along_rows(model, name):
 
 @cases("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(model, name):
-    """Windows over all channels, the only ones that the reference kernel gets right."""
+    """Adds windows over all channels, the only ones that the reference kernel gets right."""
     for shape, radius, beta in [((3, 2, 5, 19), 19, 0.75), ((1, 3, 3, 8), 20, 0.5), ((2, 1, 2, 3), 3, 1)]:
         model.op(name, model.input(shape), radius=radius, bias=1.5, alpha=0.3, beta=beta)
 

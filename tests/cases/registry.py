@@ -1,9 +1,9 @@
-"""How cases are declared and drawn."""
+"""Registers each operator's test cases, and builds models from them."""
 
 import zlib
 from types import SimpleNamespace
 
-from litecl.host.operators import OPERATORS
+from litecl.frontend.operators import OPERATORS
 from support.builder import Model
 from support.oracle import runs_on_reference
 
@@ -20,7 +20,7 @@ def cases(*operators):
 
 
 def typed_cases(*operators):
-    """For a generator of (model, operator, dtype) that yields after each case.
+    """Registers a generator that takes (model, operator, dtype) and yields after each case.
 
     The operator's first type gets every case. Each other type that the oracle knows gets the first case.
     """
@@ -30,8 +30,8 @@ def typed_cases(*operators):
             first, *others = (dtype.name for dtype in OPERATORS[name, False].types)
             list(generator(model, name, first))
             for dtype in others:
-                next(generator(trial := Model(), name, dtype))
-                if runs_on_reference(trial):
+                next(generator(scratch := Model(), name, dtype))
+                if runs_on_reference(scratch):
                     next(generator(model, name, dtype))
 
         cases(*operators)(add)
@@ -48,7 +48,7 @@ def model_of(operator):
 
 
 def spread(model, count, **parameters):
-    """`count` seeded combinations, among which each parameter takes each of its values."""
+    """Yields `count` seeded combinations, among which each parameter takes each of its values."""
     assert count >= max(map(len, parameters.values()))
     orders = {name: model.random.permutation(count) for name in parameters}
     for case in range(count):

@@ -22,7 +22,7 @@ def resize(model, name):
 
 
 def resampled(image, points):
-    """The oracle for Resampler, which no host runs."""
+    """Computes Resampler in NumPy as its oracle, since no host runs it."""
     _, height, width, _ = image.shape
     x, y = np.moveaxis(points, -1, 0)
     weights = [np.maximum(1 - np.abs(at[..., None] - np.arange(n)), 0) for at, n in ((y, height), (x, width))]

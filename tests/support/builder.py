@@ -18,7 +18,7 @@ _TABLES = {
     "L2_NORMALIZATION": "L2NormOptions",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
 }
-_OLDEST = {"BROADCAST_TO": 2}  # versions
+_OLDEST = {"BROADCAST_TO": 2}  # the oldest version of an operator, where that is not 1
 _ENUMS = {
     "padding": schema.Padding,
     "fusedActivationFunction": schema.ActivationFunctionType,
@@ -31,7 +31,7 @@ _ENUMS = {
 
 @dataclass(frozen=True)
 class Quantization:
-    """One scale and zero point, or one of each for every position along `axis`."""
+    """Holds one scale and zero point, or one of each for every position along `axis`."""
 
     scale: object
     zero_point: object = 0
@@ -47,11 +47,11 @@ class Tensor:
 
 
 class Subgraph:
-    """Unless `output` names some, the outputs are the results that no node reads."""
+    """Builds a subgraph. Unless `output` names some, its outputs are the results that no node reads."""
 
     def __init__(self, model, index):
         self.model, self.index = model, index
-        self.inputs, self.values = [], []  # and a sample for each input
+        self.inputs, self.values = [], []  # the input tensors, and a sample for each
         self._tensors, self._nodes, self._outputs, self._unread = [], [], [], {}
 
     @property
@@ -63,7 +63,7 @@ class Subgraph:
         return self._outputs or list(self._unread)
 
     def noise(self, shape, dtype="float32"):
-        """Normal floats, or integers from all of a small type's range."""
+        """Returns normally distributed floats, or integers from all of a small type's range."""
         dtype = np.dtype(dtype)
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
@@ -74,7 +74,7 @@ class Subgraph:
         return np.asarray(values > 0 if dtype.kind == "b" else values, dtype)
 
     def tensor(self, shape, dtype="float32", *, name="", quantization=None, variable=False, **fields):
-        """`dtype` is NumPy's or the schema's name; `fields` are the schema's own."""
+        """Adds a tensor. `dtype` is NumPy's or the schema's name; `fields` are the schema's own."""
         dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         shape = tuple(map(int, shape))
         tensor = Tensor(len(self._tensors), dtype, shape, name or f"{dtype}{list(shape)}")
@@ -94,22 +94,22 @@ class Subgraph:
         return self.feed(self.noise(shape, dtype), **details)
 
     def feed(self, values, **details):
-        """An input that is given these values."""
+        """Adds an input that is given these values."""
         values = _array(values)
         self.inputs.append(self.tensor(values.shape, values.dtype, **details))
         self.values.append(values)
         return self.inputs[-1]
 
     def integers(self, low, high, shape, dtype="int32"):
-        """An input of values from `low` up to but not including `high`."""
+        """Adds an input of values from `low` up to but not including `high`."""
         return self.feed(np.asarray(self.random.integers(low, high, shape), dtype))
 
     def results(self, count, dtype="float32"):
-        """Tensors for the `outputs` of a node that has several."""
+        """Adds tensors for the `outputs` of a node that has several."""
         return [self.tensor((), dtype, name=f"result {len(self._tensors)}") for _ in range(count)]
 
     def constant(self, values, *, shape=None, dtype=None, **details):
-        """`shape` and `dtype` are for values that are stored packed."""
+        """Adds a constant. `shape` and `dtype` are for values that are stored packed."""
         values = _array(values)
         shape = values.shape if shape is None else shape
         details.setdefault("name", str(values.tolist()) if values.size <= 12 else f"const{list(shape)}")
@@ -144,7 +144,7 @@ class Subgraph:
         return results[0] if outputs is None else outputs
 
     def composite(self, body, *inputs):
-        """The results of a node whose decomposition is the subgraph `body`."""
+        """Adds a composite node whose decomposition is the subgraph `body`, and returns its results."""
         results = [self.tensor(x.shape, x.dtype) for x in body.outputs]
         options = {"decomposition_subgraph_index": body.index, "composite_attributes": [0, 0, 1, 0, 0, 36, 1]}
         return self.op("STABLEHLO_COMPOSITE", *inputs, outputs=results, name="test.composite", **options)
@@ -158,7 +158,7 @@ class Subgraph:
 
 
 class Model(Subgraph):
-    """A model, which is also its own first subgraph."""
+    """Builds a model, and is also its first subgraph."""
 
     def __init__(self, seed=0):
         super().__init__(self, 0)
@@ -179,7 +179,7 @@ class Model(Subgraph):
         return self._subgraphs[-1]
 
     def signature(self, key, subgraph):
-        """Its inputs are called x0, x1, ... and its outputs y0, y1, ..."""
+        """Adds a signature, whose inputs are called x0, x1, ... and whose outputs y0, y1, ..."""
         self.signatures[key] = subgraph
 
     def store(self, values):
@@ -190,7 +190,7 @@ class Model(Subgraph):
         return self._codes.setdefault((name, version), len(self._codes))
 
     def build(self, infer_shapes=True):
-        """The file. As a converter would, it declares the shapes that the reference kernels infer.
+        """Returns the file. As a converter would, it declares the shapes that the reference kernels infer.
 
         That is not done in later subgraphs or beside a custom operator: there, pass `shape` to `op`.
         """
@@ -214,7 +214,7 @@ class Model(Subgraph):
 
 
 def _array(values):
-    """Python's numbers become TFLite's usual types."""
+    """Converts values to an array. Python's numbers become float32 or int32, as is usual in TFLite."""
     array = np.asarray(values)
     if isinstance(values, np.ndarray | np.generic):
         return array

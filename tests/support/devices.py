@@ -1,12 +1,12 @@
-"""Devices that are not at hand."""
+"""Emulates devices that the machine does not have, and makes plans for them."""
 
 import contextlib
 import dataclasses
 from types import SimpleNamespace
 from unittest import mock
 
-from litecl.device import quirks
-from litecl.device.profiles import PROFILES
+from litecl.target import quirks
+from litecl.target.profiles import PROFILES
 from support.environment import need
 from support.oracle import compile_only
 
@@ -17,13 +17,13 @@ def profile(name, /, **changes):
 
 @contextlib.contextmanager
 def emulating(name, /, **changes):
-    """The options that emulate a profile with some of its facts changed."""
+    """Yields the options that emulate a profile with some of its facts changed."""
     with mock.patch.dict(PROFILES, changed=profile(name, **changes)):
         yield {"emulate": "changed"}
 
 
 def without(quirk):
-    """A context in which no device has `quirk`."""
+    """Returns a context in which no device has `quirk`."""
     return mock.patch.object(quirks, "TABLE", [row for row in quirks.TABLE if row.quirk is not quirk])
 
 
@@ -34,7 +34,7 @@ def _compiled(model, options):
 
 
 def plans_of(model, **options):
-    """For a Model or its bytes, with nothing built."""
+    """Returns the plans for a Model or its bytes, without building their programs."""
     delegated = _compiled(model, options)
     return delegated.plans
 

@@ -1,4 +1,4 @@
-"""What some tests need of the machine. Without it they skip, or fail if LITECL_TEST_STRICT is set."""
+"""Finds what some tests need of the machine. Without it they skip, or fail if LITECL_TEST_STRICT is set."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from litecl.runtime.drivers import list_devices
+from litecl.opencl.drivers import list_devices
 
 
 def need(found, reason):
@@ -26,14 +26,19 @@ def path_in(variable, what):
 
 
 def pocl():
-    """The `device` option for PoCL."""
+    """Returns the `device` option for PoCL."""
     found = any("portable" in info.platform.lower() for _, info in list_devices())
     need(found, "PoCL is not installed (apt install pocl-opencl-icd)")
     return "portable"
 
 
+def on_pocl():
+    """Returns the options that run on PoCL without the cache. Asked for a binary, PoCL compiles twice."""
+    return {"device": pocl(), "cache_dir": "off"}
+
+
 def intel():
-    """The `device` option for Intel's CPU runtime."""
+    """Returns the `device` option for Intel's CPU runtime."""
     found = [i for i, (_, x) in enumerate(list_devices()) if x.is_cpu and "intel" in x.platform.lower()]
     return need(found, "Intel's CPU runtime is not installed (the `cpu` extra)")[0]
 
@@ -45,7 +50,7 @@ def clang():
 
 
 def oclgrind():
-    """The path of Oclgrind's driver."""
+    """Returns the path of Oclgrind's driver."""
     folders = (Path(prefix) / "lib" / name for prefix in ("/usr", "/usr/local") for name in ("oclgrind", ""))
     found = (path for folder in folders for path in folder.glob("liboclgrind-rt-icd.so"))
     return need(next(found, None), "Oclgrind is not installed (apt install oclgrind)")

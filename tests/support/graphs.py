@@ -1,4 +1,4 @@
-"""Small networks that several tests use."""
+"""Builds small networks that several tests use."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from support.layers import add, conv, depthwise, layer_norm, pool, strided_slice
 
 
 def classifier(shape=(1, 9, 7, 3)):
-    """A residual block and a head, for any batch and image size."""
+    """Builds a residual block and a head, for any batch and image size."""
     model = Model()
     image = np.random.default_rng(1).standard_normal(shape, np.float32)  # so that weights ignore the shape
     x = conv(model, model.feed(image), (6, 3, 3, shape[3]), stride=(2, 1), activation="RELU6")
@@ -19,14 +19,14 @@ def classifier(shape=(1, 9, 7, 3)):
 
 
 def one_node():
-    """The cheapest model to build."""
+    """Returns the model that is cheapest to compile."""
     model = Model()
     model.op("TANH", model.input((3, 5)))
     return model
 
 
 def attention(batch=1, length=6, width=8, heads=2):
-    """A transformer block for any batch and length, with the shape arithmetic that a converter writes."""
+    """Builds a transformer block for any batch and length, with the shape arithmetic of a converter."""
     model = Model()
     x, visible = (model.feed(values) for values in attention_inputs(batch, length, width))
     shape = model.op("SHAPE", x, dtype="int32", out_type="INT32")
@@ -57,7 +57,7 @@ def attention(batch=1, length=6, width=8, heads=2):
 
 
 def attention_inputs(batch, length, width=8):
-    """The first token of the first sequence sees nothing at all."""
+    """Returns inputs for `attention`, in which the first token of the first sequence sees nothing."""
     random = np.random.default_rng(length)
     visible = random.random((batch, 1, 1, length)) < 0.7
     visible[0, ..., 0] = False
@@ -84,3 +84,12 @@ INDEXED = {
     "ONE_HOT": lambda m, i: m.op("ONE_HOT", i, 3, 1.0, 0.0, dtype="float32", axis=-1),
     "DYNAMIC_UPDATE_SLICE": lambda m, i: m.op("DYNAMIC_UPDATE_SLICE", _rows(m), m.input((1, 2)), i),
 }
+
+
+def tower(side=24):
+    """Builds five convolutions in a row, which can be a megakernel, and whose output can be its input."""
+    model = Model()
+    x = model.input((1, side, side, 4))
+    for _ in range(5):
+        x = conv(model, x, (4, 3, 3, 4))
+    return model

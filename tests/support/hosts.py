@@ -1,7 +1,9 @@
-"""The three hosts, and the orders in which they take a delegate apart."""
+"""Describes the three hosts, and the orders in which they may destroy a delegate and its interpreter."""
 
+import os
 import sys
 
+from litecl.opencl.drivers import list_devices
 from support import environment
 from support.graphs import one_node
 
@@ -83,6 +85,15 @@ for load in (by_the_host, by_litecl):
 def python_of(host):
     variable = HOSTS[host][1]
     return environment.path_in(variable, f"a Python with {host}") if variable else sys.executable
+
+
+def our_drivers():
+    """Returns the variables that offer another Python the drivers of this one, including one from pip.
+
+    All hosts then run on the device under test, and find each other's programs in the cache.
+    """
+    list_devices()
+    return {"OCL_ICD_FILENAMES": os.environ.get("OCL_ICD_FILENAMES")}
 
 
 def teardown_model(folder):

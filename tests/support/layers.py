@@ -1,4 +1,4 @@
-"""Short ways to write the nodes that have many options."""
+"""Adds nodes that have many options, and common groups of nodes, in one call each."""
 
 import math
 
@@ -8,7 +8,7 @@ ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")
 
 
 def weights(graph, shape, source="constant"):
-    """Noise that keeps a layer's results near 1, as a "constant" or an "input"; or None for no source."""
+    """Returns noise that keeps a layer's results near 1, as a "constant" or an "input", or else None."""
     if source is None:
         return None
     values = graph.noise(shape) / np.float32(math.sqrt(math.prod(shape[1:])))
@@ -32,13 +32,13 @@ def _convolution(
 
 
 def conv(graph, x, filters, bias="constant", **window):
-    """`filters` is a tensor, or the shape of a constant: [outputs, height, width, channels of a group]."""
+    """Adds a CONV_2D. `filters` is a tensor or a shape: [outputs, height, width, channels of a group]."""
     filters = weights(graph, filters) if isinstance(filters, tuple) else filters
     return _convolution(graph, "CONV_2D", (x, filters, weights(graph, filters.shape[:1], bias)), **window)
 
 
 def depthwise(graph, x, filters, bias="constant", multiplier=1, **window):
-    """`filters` is a tensor, or the shape of a constant: [1, height, width, outputs]."""
+    """Adds a DEPTHWISE_CONV_2D. `filters` is a tensor or a shape: [1, height, width, outputs]."""
     filters = weights(graph, filters) if isinstance(filters, tuple) else filters
     inputs = (x, filters, weights(graph, filters.shape[3:], bias)) if bias else (x, filters)
     return _convolution(graph, "DEPTHWISE_CONV_2D", inputs, depth_multiplier=multiplier, **window)
@@ -50,7 +50,7 @@ def pool(graph, name, x, size, stride=(1, 1), padding="SAME", activation="NONE")
 
 
 def binary(graph, name, a, b, activation="NONE"):
-    """ADD, SUB or MUL."""
+    """Adds a node that takes a fused activation: ADD, SUB, MUL or DIV."""
     return graph.op(name, a, b, fused_activation_function=activation)
 
 
@@ -59,7 +59,7 @@ def add(graph, a, b):
 
 
 def strided_slice(model, x, index, offset=False):
-    """A node for `x[index]`, with the masks that a converter would write."""
+    """Adds a node for `x[index]`, with the masks that a converter would write."""
     masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
     entries = []
     for place, item in enumerate(index):
@@ -86,18 +86,21 @@ CPU_ONLY = "CAST"  # the operator of the nodes that `on_cpu` adds
 
 
 def on_cpu(graph, x):
-    """`x` again, by way of two nodes that litecl will never take: they use float64."""
+    """Passes `x` unchanged through two nodes that litecl will never take: they use float64."""
     return graph.op(CPU_ONLY, graph.op(CPU_ONLY, x, dtype="float64"), dtype=x.dtype)
 
 
 def attend(graph, query, key, value, change=lambda scores: scores, beta=1):
-    """Of [..., positions, depth] each. `change` is the work between the products and the softmax."""
+    """Adds attention on tensors of [..., positions, depth]. `change` alters the scores before the softmax."""
     scores = change(graph.op("BATCH_MATMUL", query, key, adj_y=True))
     return graph.op("BATCH_MATMUL", graph.op("SOFTMAX", scores, beta=beta), value, adj_y=False)
 
 
 def bottleneck(graph, x, channels, size=3, first=1, **window):
-    """`channels` are the input's, the wide ones and the result's. `first` is the expansion's size, or 0."""
+    """Adds an expanding, a depthwise and a projecting convolution.
+
+    `channels` are the input's, the wide ones and the result's. `first` is the first filter's size, or 0.
+    """
     inputs, wide, outputs = channels
     x = conv(graph, x, (wide, first, first, inputs), activation="RELU6") if first else x
     return conv(

@@ -1,4 +1,4 @@
-"""The one way in which a model that runs on litecl is compared with the host's own kernels."""
+"""Compares a model's results under litecl with those of the host's own kernels."""
 
 from types import SimpleNamespace
 from unittest import mock
@@ -7,8 +7,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import litecl
-from litecl.cli.accuracy import FP32_BOUND, HALF_BOUND, relative_error
-from litecl.cli.models import runner
+from litecl.devtools.accuracy import FP32_BOUND, HALF_BOUND, relative_error
+from litecl.devtools.models import runner
+from litecl.runtime.transfers import HostSlot
 
 # Delegate options for the device's own kernels, and for a GPU's kernels on whatever device there is.
 TARGETS = {"native": {}, "nvidia": {"emulate": "nvidia"}}
@@ -18,16 +19,16 @@ _PLAIN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 
 class Delegated:
-    """The bytes of a model in a stock interpreter with litecl, and what litecl made of them."""
+    """Opens a model's bytes in a stock interpreter with litecl, and exposes litecl's reports and plans."""
 
-    def __init__(self, content, delegate=None, xnnpack=True, **options):
+    def __init__(self, content, delegate=None, xnnpack=True, resolver=None, **options):
         self.delegate = delegate or litecl.load_delegate(**options)
         state = self.delegate._delegate
         earlier = state.reports
         self.interpreter = Interpreter(
             model_content=content,
             experimental_delegates=[self.delegate],
-            experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else _PLAIN,
+            experimental_op_resolver_type=resolver or (OpResolverType.AUTO if xnnpack else _PLAIN),
         )
         self.options = state.engine.options
         self.reports = [x for x in state.reports if not any(x is y for y in earlier)]  # one for each subgraph
@@ -51,10 +52,10 @@ class Delegated:
         return run(self.interpreter, values, signature)
 
     def assert_delegated(self, declined=()):
-        """All nodes were taken, but for some of each of the operators in `declined`."""
+        """Asserts that the operators of the declined nodes are exactly those in `declined`."""
         assert {refusal.operator for refusal in self.declined} == set(declined), self.declined
         first = self.reports[0]
-        assert bool(self.partitions) == (len(first.declined) < first.nodes)
+        assert self.partitions or len(first.declined) == first.nodes
 
 
 def check(model, *, declined=(), then=(), reference=None, oracle=None, slack=0, **options):
@@ -93,6 +94,19 @@ def check(model, *, declined=(), then=(), reference=None, oracle=None, slack=0, 
                 kernels = [step.kernel for step in delegated.steps if step.tensor == tensor.name]
                 wrong.append(f"{tensor.name} by {kernels}: error {error:.3g}, {got.shape} for {wanted.shape}")
         assert not wrong, "\n".join([f"run {number} differs from the oracle:", *wrong])
+        delegated.assert_delegated(declined)  # a partition may fall back to the CPU at any shape
+    return delegated
+
+
+def check_on_cpu(model, then=(), oracle=None, **options):
+    """Asserts that a Model gives the oracle's results though none of its nodes runs on the device."""
+    content = model.build()
+    delegated = Delegated(content, resolver=OpResolverType.BUILTIN_REF, **options)
+    stock = Interpreter(model_content=content) if model.has_custom_operator else reference_of(content)
+    for values in (model.values, *then):
+        expected = oracle(values) if oracle else run(stock, values)
+        assert max(map(relative_error, delegated.run(values), expected)) <= FP32_BOUND
+        assert not delegated.steps
     return delegated
 
 
@@ -101,7 +115,7 @@ def reference_of(content):
 
 
 def default_kernels(model):
-    """An `oracle` of the kernels that run when there is no delegate at all."""
+    """Returns an `oracle` for `check` that uses the kernels that run when there is no delegate at all."""
     return lambda values: run(
         Interpreter(model_content=model.build(), experimental_op_resolver_type=_PLAIN), values
     )
@@ -115,9 +129,15 @@ def runs_on_reference(model):
     return True
 
 
+def unbuilt(plan):
+    """Returns a stand-in for an Executable, with no memory that the host's tensors could move to."""
+    inputs, outputs = ([HostSlot(None, 0, 0)] * len(x) for x in (plan.inputs, plan.outputs))
+    return SimpleNamespace(plan=plan, transfers=SimpleNamespace(inputs=inputs, outputs=outputs))
+
+
 def compile_only(model, **options):
-    """A Delegated that has its plans but cannot run, which spares the driver's compiler."""
-    with mock.patch("litecl.runtime.engine.Executable", lambda plan, *_, **__: SimpleNamespace(plan=plan)):
+    """Returns a Delegated that has its plans but cannot run, which spares the driver's compiler."""
+    with mock.patch("litecl.engine.Executable", lambda plan, *_, **__: unbuilt(plan)):
         delegated = Delegated(model.build(), **options)
         delegated.interpreter.allocate_tensors()
     return delegated

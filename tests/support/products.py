@@ -1,4 +1,4 @@
-"""Quantised convolutions and matrix products with random scales and zero points."""
+"""Builds quantised convolutions and matrix products with random scales and zero points."""
 
 import math
 
@@ -15,7 +15,7 @@ def scheme(model, dtype, scale=None):
 
 
 def activations(model, shape, dtype):
-    """Noise of which a tenth is at either end of the type's range."""
+    """Returns an input and its quantisation. A tenth of its values are at either end of the type's range."""
     values, limits = model.noise(shape, dtype), np.iinfo(dtype)
     ends = model.random.choice(np.array([limits.min, limits.max], dtype), shape)
     quantization = scheme(model, dtype)
@@ -25,7 +25,7 @@ def activations(model, shape, dtype):
 
 
 def integer_weights(model, shape, dtype, axis=None, bits=8, zero=0, run_time=False):
-    """The tensor, its scheme, and the numbers that it stands for. With `axis`, a scale for each channel."""
+    """Returns a tensor, its quantisation and its real values. With `axis`, each channel has its own scale."""
     values = np.maximum(model.noise(shape, dtype) >> (8 - bits), np.iinfo(dtype).min + (dtype == "int8"))
     scales = np.float32(10 ** model.random.uniform(-2.5, -2, 1 if axis is None else shape[axis]))
     quantization = Quantization(scales, zero, axis or 0)
@@ -53,7 +53,7 @@ def node(
     activation="NONE",
     **rest,
 ):
-    """One of the five products. `size` is the result's shape, for a transposed convolution."""
+    """Adds a convolution or a matrix product. `size` is the result's shape, for a transposed convolution."""
     if name == "BATCH_MATMUL":
         return model.op(name, x, filters, **rest)
     if name == "FULLY_CONNECTED":
@@ -86,7 +86,7 @@ def product(
     run_time=False,
     **options,
 ):
-    """A node whose results spread over the type's range, and now and then pass it."""
+    """Adds a node whose results spread over the type's range, and sometimes saturate."""
     x, source = activations(model, shape, dtype)
     axis = output_axis(name, filters, **options)
     if name == "BATCH_MATMUL":

@@ -1,4 +1,4 @@
-"""What test_oclgrind.py runs inside Oclgrind: tiny shapes, since it interprets every instruction."""
+"""Holds what test_oclgrind.py runs inside Oclgrind. Shapes are tiny, since it interprets each instruction."""
 
 import contextlib
 import dataclasses
@@ -7,10 +7,10 @@ from unittest import mock
 import numpy as np
 
 from cases.recurrent import lstm
-from litecl import compiler
-from litecl.device.features import Feature
-from litecl.device.profiles import PROFILES
-from litecl.kernels.select import FAMILIES, candidates
+from litecl.compiler import assembly
+from litecl.compiler.selection import FAMILIES, candidates
+from litecl.target.features import Feature
+from litecl.target.profiles import PROFILES
 from support.builder import Model
 from support.graphs import INDEXED, classifier
 from support.layers import add, attend, bottleneck, conv, depthwise, layer_norm, pool
@@ -21,9 +21,14 @@ from support.variants import (
     choosing,
     covering_sample,
     fusing_all_that_fits,
-    job_of,
     parameters_of,
+    problem_of,
 )
+
+
+def _softmax(model):
+    return model.op("SOFTMAX", model.input((3, 37)), beta=1)
+
 
 _LAYERS = [
     lambda m: conv(m, m.input((1, 3, 5, 29)), (9, 3, 3, 29), activation="RELU"),
@@ -41,9 +46,9 @@ _LAYERS = [
         time_major=False,
     ),
     lambda m: layer_norm(m, m.input((2, 9, 5)), [1]),
-    lambda m: m.op("SOFTMAX", m.input((3, 37)), beta=1),
+    _softmax,
 ]
-_BLOCKS = [
+_FUSED_OPS = [
     lambda m: attend(m, m.input((1, 17, 5)), m.input((1, 19, 5)), m.input((1, 19, 3))),
     lambda m: bottleneck(m, m.input((1, 2, 3, 5)), (5, 7, 3), stride=(2, 2)),
 ]
@@ -56,21 +61,21 @@ def _options(profile):
 
 
 def _structure(variant):
-    """Whether each parameter is more than 1, which is what adds barriers, local memory and stages."""
+    """Returns whether each parameter is above 1, which is what adds barriers, local memory and specs."""
     return {(name, value if isinstance(value, str) else value > 1) for name, value in parameters_of(variant)}
 
 
 def variants(profile):
     with fusing_all_that_fits():
-        sample = covering_sample(_LAYERS + _BLOCKS * (profile != "cpu"), _structure, **_options(profile))
+        sample = covering_sample(_LAYERS + _FUSED_OPS * (profile != "cpu"), _structure, **_options(profile))
         check_variants(sample, **_options(profile))
-    assert any(len(variant.stages()) > 1 for _, variant in sample), "no reduction was split"
+    assert any(len(variant.specs()) > 1 for _, variant in sample), "no reduction was split"
     if profile != "cpu":
         assert {type(variant).__module__ for _, variant in sample} == {family.__name__ for family in FAMILIES}
 
 
 def network(profile):
-    """Layers of one tile that follow each other, beside views that need a copy of their own."""
+    """Runs chained layers of one tile, beside views that need a copy of their own."""
     model = classifier((1, 5, 3, 3))
     x = model.input((1, 3, 2, 4))
     model.op("MIRROR_PAD", x, [[0, 0], [1, 2], [1, 1], [0, 3]], mode="REFLECT")
@@ -80,7 +85,7 @@ def network(profile):
     assert any(step.kernel == "map" for launch in plan.launches for step in launch.steps)
     if profile != "cpu":
         surplus = [sum(step.tiles for step in launch.steps) - launch.groups for launch in plan.launches]
-        assert max(surplus) > 0, "no bodies were chained"
+        assert max(surplus) > 0, "no tile functions were chained"
         assert any(
             len(launch.steps) > extra + 1 for launch, extra in zip(plan.launches, surplus, strict=True)
         )
@@ -96,8 +101,8 @@ def storage(kind):
     assert kind in check(classifier((2, 5, 3, 3)), **options).plans[0].storages
 
 
-def stray_indices(profile):
-    """Every operator that takes indices, with good ones and then with the worst."""
+def out_of_range_indices(profile):
+    """Runs every operator that takes indices, with valid ones and then with the most extreme."""
     for build in INDEXED.values():
         model = Model()
         build(model, model.feed([1, 0]))
@@ -108,7 +113,7 @@ def stray_indices(profile):
 
 
 def integers(profile):
-    """Packed bytes with a short last word, widened ones, and halves of bytes."""
+    """Runs integer kernels on packed bytes with a short last word, on widened bytes and on 4-bit weights."""
     model = Model()
     product(model, "CONV_2D", "int8", (1, 3, 4, 7), (5, 3, 3, 7))
     product(model, "CONV_2D", "int8", (1, 3, 3, 24), (3, 2, 1, 24))
@@ -120,11 +125,11 @@ def integers(profile):
 
 def planted_fault(profile, old, new):
     """Runs a cooperative softmax with its source changed. The result is of no interest."""
-    write_program = compiler.write_program
+    write_program = assembly.write_program
     model = Model()
-    _LAYERS[-1](model)
-    job = job_of(_LAYERS[-1], **_options(profile))
-    shared = next(variant for variant in candidates(job) if variant.stages()[0].scratch)
-    spoiled = mock.patch.object(compiler, "write_program", lambda *x: write_program(*x).replace(old, new))
-    with spoiled, choosing({job.key: shared.label}):
+    _softmax(model)
+    problem = problem_of(_softmax, **_options(profile))
+    shared = next(variant for variant in candidates(problem) if variant.specs()[0].scratch)
+    spoiled = mock.patch.object(assembly, "write_program", lambda *x: write_program(*x).replace(old, new))
+    with spoiled, choosing({problem.key: shared.label}):
         Delegated(model.build(), **_options(profile)).run(model.values)

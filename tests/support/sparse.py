@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 
 def sparse_constant(graph, shape, dtype="float32", *, block=None, compressed=(-1,), order=None):
-    """Noise with about half of its cells zero.
+    """Adds a sparse constant of noise, with about half of its cells zero.
 
     `block` maps axes to the extents of a cell, `order` is the order in which the axes are stored,
     and `compressed` lists the places in that order that leave out zeros.

@@ -6,11 +6,11 @@ import random
 from collections import defaultdict
 from unittest import mock
 
-from litecl import compiler, jobs
-from litecl.graph.blocks import Bottleneck
-from litecl.graph.bottleneck import fuse_bottlenecks
-from litecl.kernels.select import candidates
-from litecl.runtime import engine
+from litecl import engine
+from litecl.compiler import pipeline, problems
+from litecl.compiler.selection import candidates
+from litecl.ir.fused_ops import Bottleneck
+from litecl.passes.bottleneck import fuse_bottlenecks
 from support.builder import Model
 from support.oracle import check, compile_only
 
@@ -20,40 +20,40 @@ def family_of(label):
 
 
 def fusing_all_that_fits():
-    """A context in which a bottleneck is fused whatever the cost model says."""
+    """Returns a context in which a bottleneck is fused whatever the cost model says."""
 
     def fuse(graph, price, takes_halves):
         return fuse_bottlenecks(
             graph, lambda x: price(x) if isinstance(x.op, Bottleneck) else 1e9, takes_halves
         )
 
-    return mock.patch.object(jobs, "fuse_bottlenecks", fuse)
+    return mock.patch.object(problems, "fuse_bottlenecks", fuse)
 
 
-def job_of(layer, **options):
-    """The job for the last kernel that `layer(model)` needs."""
+def problem_of(layer, **options):
+    """Returns the problem of the last kernel that `layer(model)` needs."""
     model = Model()
     layer(model)
-    with mock.patch.object(compiler, "select", wraps=compiler.select) as select:
+    with mock.patch.object(pipeline, "select", wraps=pipeline.select) as select:
         compile_only(model, **options)
     return select.call_args.args[0]
 
 
 def parameters_of(variant):
-    """Each parameter with its value."""
+    """Returns the name and value of each of a variant's parameters."""
     values = {field.name: getattr(variant, field.name) for field in dataclasses.fields(variant)}
     return {item for item in values.items() if isinstance(item[1], int | str)}
 
 
 def covering_sample(layers, features=parameters_of, offer=candidates, **options):
-    """Seeded pairs of a layer and a variant for it.
+    """Returns a seeded sample of pairs of a layer and a variant for it.
 
     Each family appears with each layer that it applies to, and with each of the `features` that any
     of its candidates has.
     """
     offers = []
     for layer in layers:
-        for variant in offer(job_of(layer, **options)):
+        for variant in offer(problem_of(layer, **options)):
             covers = {(family_of(variant.label), feature) for feature in (layer, *features(variant))}
             offers.append((layer, variant, covers))
     random.Random(0).shuffle(offers)
@@ -66,21 +66,21 @@ def covering_sample(layers, features=parameters_of, offer=candidates, **options)
 
 
 def choosing(choices):
-    """A context in which delegates compile with `choices`: for a job's key, a variant's label."""
+    """Returns a context in which delegates compile with `choices`: variant labels by problem key."""
     return mock.patch.object(
-        engine, "compile_graph", lambda *given: compiler.compile_graph(*given[:3], choices, *given[4:])
+        engine, "compile_graph", lambda *given: pipeline.compile_graph(*given[:3], choices, *given[4:])
     )
 
 
 def check_variants(sample, **options):
     """Checks each layer of `sample` with the variant beside it. Different layers share a model."""
-    by_job = defaultdict(list)
+    by_problem = defaultdict(list)
     for layer, variant in sample:
-        by_job[variant.job.key].append((layer, variant))
-    for turn in itertools.zip_longest(*by_job.values()):
+        by_problem[variant.problem.key].append((layer, variant))
+    for turn in itertools.zip_longest(*by_problem.values()):
         model, choices = Model(), {}
         for layer, variant in filter(None, turn):
             layer(model)
-            choices[variant.job.key] = variant.label
+            choices[variant.problem.key] = variant.label
         with choosing(choices):
             assert set(choices.values()) <= {step.kernel for step in check(model, **options).steps}

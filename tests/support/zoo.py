@@ -1,8 +1,8 @@
-"""Real models, from the folder that LITECL_TEST_MODELS names. Photos are in `photos` beside it."""
+"""Finds real models in the folder that LITECL_TEST_MODELS names, and photos in `photos` beside it."""
 
 import runpy
 
-from litecl.cli import models
+from litecl.devtools import models
 from support.environment import path_in
 
 
@@ -15,7 +15,7 @@ def photos():
 
 
 def model_path(name, scratch):
-    """A model that is kept without its weights is inflated into `scratch`."""
+    """Returns a model's path. One that is kept without its weights is first inflated into `scratch`."""
     skeleton = _folder() / "skeletons" / f"{name}.npz"
     if not skeleton.exists():
         return _folder() / f"{name}.tflite"

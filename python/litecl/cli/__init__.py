@@ -1,9 +1,9 @@
-"""The command line."""
+"""Implements the `litecl` command: it parses arguments, and prints tables or JSON."""
 
 from typing import NoReturn
 
 
 def main() -> NoReturn:
-    from litecl.cli import app  # loads PyOpenCL, which `models` and `accuracy` do not need
+    from litecl.cli import app  # imported late, since it loads PyOpenCL
 
     raise SystemExit(app.run())

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from litecl.cli import bench, check, demo, devices, explain, output, path, precompile
+from litecl.devtools.text import FORESEEN, cause, say
 from litecl.options import Options, parse_options
 
 FAILED = 1  # the command ran, and what it found is bad
@@ -45,7 +46,7 @@ _OPTION_FLAGS = [
 
 
 def _with_shared_flags(command: Callable[..., output.Outcome]) -> Callable[..., int]:
-    """A command's first parameter receives the delegate options that were given. The rest are its own."""
+    """Adds `--json` and the delegate's flags to a command. Its first parameter gets the options given."""
 
     def call(*, as_json: bool, **arguments: Any) -> int:
         values = {flag.name: arguments.pop(flag.name) for flag in _OPTION_FLAGS}
@@ -54,7 +55,7 @@ def _with_shared_flags(command: Callable[..., output.Outcome]) -> Callable[..., 
         outcome = command(given, **arguments)
         output.show(outcome, as_json)
         if outcome.failure:
-            output.say(outcome.failure)
+            say(outcome.failure)
         return FAILED if outcome.failure else 0
 
     _, *own = inspect.signature(command, eval_str=True).parameters.values()
@@ -74,7 +75,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(app(arguments, prog_name="litecl", standalone_mode=False))
     except _USAGE_ERROR as error:
-        output.say(f"{error.format_message()} (--help shows the usage)")
-    except output.FORESEEN as error:
-        output.say(output.cause(error))
+        say(f"{error.format_message()} (--help shows the usage)")
+    except FORESEEN as error:
+        say(cause(error))
     return COULD_NOT_RUN

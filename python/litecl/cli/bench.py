@@ -1,59 +1,43 @@
-"""`litecl bench`"""
+"""Implements `litecl bench`, which times a model under litecl and under XNNPACK."""
 
 from __future__ import annotations
 
 import math
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
 
-from litecl.cli import layers, models
-from litecl.cli.inputs import Files, Shapes, inputs_for
-from litecl.cli.output import Outcome, counted, require_writable, table
-from litecl.cli.trace import write_trace
-from litecl.cli.trial import Given, Model, Trial, require_model
+from litecl.cli import profile_table
+from litecl.cli.arguments import Files, Model, Shapes
+from litecl.cli.listings import input_facts, input_lines
+from litecl.cli.output import Outcome, require_writable, table
+from litecl.devtools import layer_profile, models
+from litecl.devtools.blame import blamed
+from litecl.devtools.inputs import main_call
+from litecl.devtools.latency import measure, measure_model
+from litecl.devtools.session import GivenOptions, Session, require_model
+from litecl.devtools.text import counted
+from litecl.devtools.timeline import timeline
+from litecl.devtools.trace import write_trace
 from litecl.errors import LiteclError
-from litecl.graph.tensor import Array
-from litecl.runtime.ceilings import measure_ceilings
-from litecl.runtime.profile import timeline
-
-
-@dataclass(frozen=True)
-class Timing:
-    first_result_ms: float
-    median_ms: float
-    p10_ms: float
-    p90_ms: float
-    runs: int
-
-
-def measure(interpreter: Any, inputs: Sequence[Array], since: float, seconds: float) -> Timing:
-    """Times an interpreter that began to be made at `since`, with the copies in and out."""
-    run = models.runner(interpreter, inputs)
-    run(inputs)
-    first = (time.perf_counter() - since) * 1e3
-    times = models.time_calls(lambda: run(inputs), seconds)
-    median, low, high = map(float, np.percentile(times, (50, 10, 90)))
-    return Timing(first, median, low, high, len(times))
+from litecl.runtime.roofline import measure_roofline
 
 
 def bench(
-    given: Given,
+    given: GivenOptions,
     model: Model,
     files: Files = None,
     shapes: Shapes = None,
-    seconds: Annotated[float, typer.Option(help="How long to time each of the two.")] = 2.0,
+    seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 2.0,
     threads: Annotated[
         int | None, typer.Option(min=1, max=1024, help="For XNNPACK.", show_default="one for each core")
     ] = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Also time each layer against its floor.")
+        bool, typer.Option("--profile", help="Also time each layer against its roofline.")
     ] = False,
     trace: Annotated[
         Path | None,
@@ -67,47 +51,63 @@ def bench(
     if trace:
         require_writable(trace, model)
     threads = threads or len(os.sched_getaffinity(0))
-    inputs = inputs_for(model, files, shapes)
+    call = main_call(model, files, shapes)
 
     start = time.perf_counter()
-    trial = Trial(model, given)
-    ours = measure(trial.interpreter, inputs, start, seconds)
-    profiled = _profile(trial, trace) if profile or trace else Outcome({}, [])
+    session = Session(model, given)
+    with blamed(model, [call]):
+        ours = measure(session.interpreter, call.values, start, seconds)
+    profiled = _profile(session, trace) if profile or trace else Outcome({}, [])
+    direct = measure_model(model, given, call.values, seconds)
     start = time.perf_counter()  # XNNPACK goes last, because its threads spin when they are idle
-    theirs = measure(models.xnnpack(model, threads), inputs, start, seconds)
+    with blamed(model, [call], "XNNPACK"), models.muted():
+        theirs = measure(models.xnnpack(model, threads), call.values, start, seconds)
     speedup = theirs.median_ms / ours.median_ms
 
-    timings = {"litecl": ours, f"XNNPACK, {counted(threads, 'thread')}": theirs}
+    timings = {
+        "litecl, interpreter": ours,
+        "litecl, Model.run": direct.run,
+        f"XNNPACK, {counted(threads, 'thread')}": theirs,
+    }
     rows = [
         (name, *(f"{ms:.3f} ms" for ms in astuple(timing)[:-1]), timing.runs)
         for name, timing in timings.items()
+        if timing
     ]
     return Outcome(
         {
-            **trial.facts(),
+            **session.facts(),
+            "inputs": input_facts([call]),
             "litecl": ours,
+            "model": direct.run,
+            "stream": direct.stream,
+            "model_refusal": direct.refusal,
             "xnnpack": theirs,
             "threads": threads,
             "speedup": speedup,
             **profiled.facts,
         },
         [
-            *trial.text(),
+            *session.text(),
+            *input_lines([call]),
             *profiled.text,
             table(("", "First result", "Median", "10%", "90%", "Runs"), rows),
-            f"litecl is {speedup:.2f} times as fast as XNNPACK."
-            if trial.delegated_nodes
-            else "Both rows time the CPU. `litecl explain` says why.",
+            f"Model.stream gives {direct.stream.frames_per_second:,.1f} frames a second."
+            if direct.stream
+            else f"{'Model.stream' if direct.run else 'Model'} was not timed: {direct.refusal}",
+            f"Through the interpreter, litecl is {speedup:.2f} times as fast as XNNPACK."
+            if session.delegated_nodes
+            else "All rows time the CPU. `litecl explain` says why.",
         ],
     )
 
 
-def _profile(trial: Trial, trace: Path | None) -> Outcome:
-    timelines = [timeline(trial.engine, part.graph, part.executable) for part in trial.prepared]
-    ceilings = measure_ceilings(trial.engine.device)
-    profiles = [layers.profile(found, ceilings, trial.options.precision) for found in timelines]
-    text = layers.text(profiles, ceilings)
+def _profile(session: Session, trace: Path | None) -> Outcome:
+    timelines = [timeline(session.engine, part.graph, part.executable) for part in session.prepared]
+    roofline = measure_roofline(session.engine.device)
+    profiles = [layer_profile.profile(found, roofline, session.options.precision) for found in timelines]
+    text = profile_table.text(profiles, roofline)
     if trace:
         write_trace(timelines, trace)
         text.append(f"Wrote {trace}")
-    return Outcome({"profile": {"ceilings": ceilings, "partitions": profiles}}, text)
+    return Outcome({"profile": {"ceilings": roofline, "partitions": profiles}}, text)

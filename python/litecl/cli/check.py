@@ -1,45 +1,46 @@
-"""`litecl check`"""
+"""Implements `litecl check`, which compares outputs with the CPU's and bisects a disagreement."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
-from litecl.cli import divergence, models
-from litecl.cli.accuracy import Oracle
-from litecl.cli.inputs import Files, Shapes, inputs_for, split
-from litecl.cli.output import FORESEEN, Outcome, cause, require_writable, table
-from litecl.cli.trial import Given, Model, Trial, require_model
+from litecl.cli.arguments import Files, Model, Shapes
+from litecl.cli.listings import declined_table, input_facts, input_lines
+from litecl.cli.output import Outcome, require_writable, table
+from litecl.devtools import bisect, model_file
+from litecl.devtools.comparison import Agreement, Comparison, repeatable
+from litecl.devtools.inputs import calls_for, split
+from litecl.devtools.session import GivenOptions, require_model
+from litecl.devtools.text import FORESEEN, cause, counted, shape_text
+from litecl.devtools.verdict import judge
 from litecl.errors import LiteclError
-from litecl.graph.tensor import Array
 
 DISAGREEMENT = "the result does not agree with the CPU's"
-
-
-@dataclass(frozen=True)
-class Agreement:
-    name: str
-    error: float
-    bound: float
-    ok: bool
-
-
-def compare(trial: Trial, outputs: Sequence[Array], oracle: Oracle) -> list[Agreement]:
-    names = [detail["name"] for detail in trial.interpreter.get_output_details()]
-    rows = zip(names, oracle.errors(outputs), oracle.bounds(trial.options.precision), strict=True)
-    return [Agreement(name, error, bound, error <= bound) for name, error, bound in rows]
+_STEPS_WITH_STATE = 8
 
 
 def check(
-    given: Given,
+    given: GivenOptions,
     model: Model,
     files: Files = None,
     shapes: Shapes = None,
     photo: Annotated[Path | None, typer.Option(help="A picture to feed instead of noise.")] = None,
+    signatures: Annotated[
+        list[str] | None,
+        typer.Option("--signature", metavar="NAME", help="Compare only this signature. Repeatable."),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="How often to invoke.", show_default=f"{_STEPS_WITH_STATE} with state, else 1"
+        ),
+    ] = None,
     repro: Annotated[
         Path | None,
         typer.Option(help="If outputs disagree, write the first node that does as a model.", metavar="FILE"),
@@ -52,25 +53,59 @@ def check(
     sources = [model, *(Path(file) for _, file in map(split, files or []))]
     for path in (repro, repro.with_suffix(".npz")) if repro else ():
         require_writable(path, *sources)
-    inputs = inputs_for(model, files, shapes, photo)
-    oracle = Oracle.ask(model, inputs)
-    # Declined nodes run on the oracle's own kernels, so that any difference is litecl's.
-    trial = Trial(model, given, rest_on_reference=oracle.name != "XNNPACK")
-    outputs = compare(trial, models.runner(trial.interpreter, inputs)(inputs), oracle)
-    ok = all(output.ok for output in outputs)
+    steps = steps or (_STEPS_WITH_STATE if model_file.has_state(model_file.unpack(model.read_bytes())) else 1)
+    calls = calls_for(model, files, shapes, photo, signatures=signatures or (), steps=steps)
+    with repeatable(model) as seeded:
+        comparison = Comparison(seeded, calls, given)
+    session, oracle, outputs = comparison.session, comparison.oracles[0].name, comparison.agreements()
+    verdict = judge(comparison, outputs)
 
-    rows = [(x.name, f"{x.error:.1e}", f"{x.bound:.1e}", "ok" if x.ok else "OUT OF BOUNDS") for x in outputs]
-    text = [*trial.text(), f"Oracle: {oracle.name}"]
-    if not trial.delegated_nodes:
-        text.append("This compares the CPU with itself. `litecl explain` says why.")
-    listing = table(("Output", "Error", "Bound", "Result"), rows)
-    facts = {**trial.facts(), "oracle": oracle.name, "outputs": outputs, "ok": ok, "divergence": None}
-    if ok:
-        return Outcome(facts, [*text, listing])
+    names = [call.signature.name for call in calls if call.step == 1]
+    facts = {
+        **session.facts(),
+        "declined": session.declined,
+        "oracle": oracle,
+        "signatures": names,
+        "steps": steps,
+        "inputs": input_facts(calls),
+        "outputs": outputs,
+        **asdict(verdict),
+        "divergence": None,
+    }
+    text: list[str | Table] = [
+        *session.text(),
+        *declined_table(session),
+        f"Oracle: {oracle}",
+        *input_lines(calls),
+        f"Compared: {counted(len(outputs), 'output')} of {counted(len(names), 'signature')}, "
+        f"over {counted(steps, 'step')}",
+        _listing(outputs, len(names) > 1, steps > 1),
+        *verdict.notes,
+        verdict.verdict,
+    ]
+    if verdict.ok:
+        return Outcome(facts, text)
+    first = min((x for x in outputs if not x.ok), key=lambda x: x.step)
+    leading = [call for call in calls if call.signature.name == first.signature and call.step <= first.step]
     try:
-        found = divergence.find(model, inputs, given, repro)
+        found = bisect.find(comparison.model, leading, given, repro)
     except FORESEEN as error:  # the verdict stands all the same
         findings = [f"The first node that diverges could not be found: {cause(error)}"]
     else:
         facts["divergence"], findings = found, found.text()
-    return Outcome(facts, [*text, listing, *findings], DISAGREEMENT)
+    return Outcome(facts, [*text, *findings], DISAGREEMENT)
+
+
+def _listing(outputs: Sequence[Agreement], with_signatures: bool, with_steps: bool) -> Table:
+    columns = {
+        "Signature": [x.signature for x in outputs if with_signatures],
+        "Output": [x.name for x in outputs],
+        "Shape": [shape_text(x.shape) for x in outputs],
+        "Step": [str(x.step) for x in outputs if with_steps],
+        "Worst part": [x.part or "all" for x in outputs],
+        "Error": [f"{x.error:.1e}" for x in outputs],
+        "Bound": [f"{x.bound:.1e}" for x in outputs],
+        "Result": ["ok" if x.ok else "OUT OF BOUNDS" for x in outputs],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if cells}
+    return table(list(shown), zip(*shown.values(), strict=True))

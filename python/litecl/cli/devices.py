@@ -1,19 +1,17 @@
-"""`litecl devices`"""
+"""Implements `litecl devices`, which lists and probes the OpenCL devices."""
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from litecl.cli.output import Outcome, table
-from litecl.cli.trial import Given
-from litecl.device.profile_file import to_json
+from litecl.devtools.session import GivenOptions
 from litecl.errors import LiteclError, OptionError
+from litecl.opencl.drivers import list_devices
+from litecl.opencl.selection import choose_device, open_device
 from litecl.options import parse_options
-from litecl.runtime.drivers import list_devices
-from litecl.runtime.selection import choose_device, open_device
+from litecl.target.profile_file import to_json
 
 
-def devices(given: Given) -> Outcome:
+def devices(given: GivenOptions) -> Outcome:
     """List the OpenCL devices, and show which one the options select."""
     options = parse_options(given)
     infos = [info for _, info in list_devices()]
@@ -26,8 +24,12 @@ def devices(given: Given) -> Outcome:
         failure = str(error)
 
     entries, rows, problems = [], [], []
-    for index, info in enumerate(infos):
-        problem, selected = _problem(index, options.cache_dir), index == chosen
+    for index, listed in enumerate(infos):
+        try:  # opening a device probes it, which can add to what its driver reports
+            info, problem = open_device(index, options.cache_dir).info, None
+        except LiteclError as error:
+            info, problem = listed, str(error)
+        selected = index == chosen
         entries.append(
             {
                 "index": index,
@@ -43,11 +45,3 @@ def devices(given: Given) -> Outcome:
         problems += [f"{index}: {problem}"] if problem else []
     listing = table(("Index", "Name", "Driver", "Kind", "Compiles", "Selected"), rows)
     return Outcome({"devices": entries}, [listing, *problems], failure)
-
-
-def _problem(index: int, cache_dir: Path | None) -> str | None:
-    try:
-        open_device(index, cache_dir)
-    except LiteclError as error:
-        return str(error)
-    return None

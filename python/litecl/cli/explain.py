@@ -1,29 +1,34 @@
-"""`litecl explain`"""
+"""Implements `litecl explain`, which shows a model's partitions, kernels and memory plan."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.table import Table
 
-from litecl.cli.description import Description, describe, distinctly_named, operators
-from litecl.cli.inputs import Files, Shapes, inputs_for
-from litecl.cli.output import Outcome, cause, counted, require_writable, say, shape_text, shortened, table
-from litecl.cli.page import write_page
-from litecl.cli.trial import Given, Model, Trial, require_model
-from litecl.reporting import Refusal
+from litecl.cli.arguments import Files, Model, Shapes
+from litecl.cli.listings import declined_rows, declined_table, input_facts, input_lines
+from litecl.cli.output import Outcome, require_writable, table
+from litecl.devtools import models
+from litecl.devtools.blame import blamed
+from litecl.devtools.description import Description, describe, distinctly_named, operators, passes_of, plan_of
+from litecl.devtools.inputs import main_call
+from litecl.devtools.page import write_page
+from litecl.devtools.session import GivenOptions, Session, require_model
+from litecl.devtools.text import cause, counted, say, shape_text, shortened
 
 
 def explain(
-    given: Given,
+    given: GivenOptions,
     model: Model,
     files: Files = None,
     shapes: Shapes = None,
     memory: Annotated[bool, typer.Option("--memory", help="Also list where each tensor lies.")] = False,
+    ir: Annotated[bool, typer.Option("--ir", help="Also print the graph after each pass.")] = False,
     source: Annotated[
         Path | None, typer.Option(help="Write each partition's OpenCL C into this folder.", metavar="FOLDER")
     ] = None,
@@ -35,66 +40,73 @@ def explain(
     require_model(model)
     if html:
         require_writable(html, model)
-    inputs = inputs_for(model, files, shapes)
+    call = main_call(model, files, shapes)
     if source:
         source.mkdir(parents=True, exist_ok=True)
     with distinctly_named(model) as named:
-        trial = Trial(named, given)
-    try:
-        trial.build(inputs)
-    except RuntimeError as error:
-        if "unresolved custom op" not in str(error):
-            raise
-        say(f"the host cannot run this model: {cause(error)}")
+        session = Session(named, given)
+    with blamed(model, [call]):
+        try:
+            session.build([call])
+        except RuntimeError as error:
+            if not models.lacks_operator(error):
+                raise
+            say(f"the host cannot run this model: {cause(error)}")
 
-    descriptions = list(map(describe, trial.partitions))
-    plans = [part.executable.plan for part in trial.prepared]
+    planned = [(part, plan_of(part, session.options, session.device)) for part in session.partitions]
+    descriptions = [describe(part, plan) if plan else None for part, plan in planned]
+    plans = [plan for _, plan in planned if plan]
     launches = sum(len(plan.launches) for plan in plans)
     storages = sum((Counter(plan.storages) for plan in plans), Counter[str]())
     arena_bytes = sum(plan.arena_bytes for plan in plans)
     facts = {
-        **trial.facts(),
-        "declined": trial.declined,
+        **session.facts(),
+        "inputs": input_facts([call]),
+        "declined": session.declined,
         "partitions": len(descriptions),
         "launches": launches,
         "storages": storages,
         "arena_bytes": arena_bytes,
         "plans": descriptions,
     }
+    dumps = [passes_of(part, session.options, session.device) if ir else {} for part in session.partitions]
+    if ir:
+        facts["ir"] = dumps
     totals = [
         f"Launches: {launches:,} in {counted(len(plans), 'partition')}",
         f"Tensors: {', '.join(f'{count:,} in {kind}' for kind, count in storages.items())}",
         f"Arena: {arena_bytes:,} bytes for intermediates",
     ] * bool(plans)
-    declined = _declined(trial.declined)
+    summary = [*session.text(), *input_lines([call])]
 
-    text: list[str | Table] = [*trial.text()]
-    if declined:
-        text.append(table(("Declined", "Reason", "Nodes"), declined))
-    for number, description in enumerate(descriptions, 1):
-        text += _partition(number, description, memory)
+    text: list[str | Table] = [*summary, *declined_table(session)]
+    for number, (part, description) in enumerate(zip(session.partitions, descriptions, strict=True), 1):
+        if description:
+            text += _ir_lines(number, dumps[number - 1])
+            text += _partition(number, description, memory)
+        else:
+            text.append(f"Partition {number} has no plan: {part.cpu_reason or 'the host did not reach it'}")
     text += totals
-    for number, part in enumerate(trial.partitions, 1):
-        if source and part.prepared:
-            (path := source / f"partition-{number}.cl").write_text(part.prepared.executable.plan.source)
+    for number, (_, plan) in enumerate(planned, 1):
+        if source and plan:
+            (path := source / f"partition-{number}.cl").write_text(plan.source)
             text.append(f"Wrote {path}")
     if html:
-        write_page(html, model.name, [*trial.text(), *totals], declined, descriptions)
+        write_page(html, model.name, [*summary, *totals], declined_rows(session), descriptions)
         text.append(f"Wrote {html}")
     return Outcome(facts, text)
 
 
-def _declined(refusals: Sequence[Refusal]) -> list[tuple[str, str, str]]:
-    nodes = defaultdict(list)
-    for refusal in refusals:
-        nodes[refusal.operator, refusal.reason].append(str(refusal.node))
-    return [(operator, reason, ", ".join(numbers)) for (operator, reason), numbers in nodes.items()]
+def _ir_lines(number: int, passes: dict[str, str]) -> Iterator[str]:
+    previous = None
+    for name, graph in passes.items():
+        yield f"Partition {number} after {name}:" + " unchanged" * (graph == previous)
+        if graph != previous:
+            yield from (f"  {line}" for line in graph.splitlines())
+        previous = graph
 
 
-def _partition(number: int, found: Description | None, memory: bool) -> Iterator[str | Table]:
-    if not found:
-        yield f"Partition {number} has no plan: the host did not reach it"
-        return
+def _partition(number: int, found: Description, memory: bool) -> Iterator[str | Table]:
     yield f"Partition {number}: {found.work}"
     rows = [
         (

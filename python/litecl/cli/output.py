@@ -1,4 +1,4 @@
-"""What a command found, and how that reaches a terminal or a program."""
+"""Prints a command's result, as text for people or as JSON for programs."""
 
 from __future__ import annotations
 
@@ -14,11 +14,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from litecl.devtools.text import printable
 from litecl.errors import LiteclError
 
-FORESEEN = (RuntimeError, ValueError, OSError, MemoryError)  # hosts raise the first two for everything
 _UNLIMITED_WIDTH = 10_000
-_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,6 @@ def show(outcome: Outcome, as_json: bool) -> None:
             print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", flush=True)
 
 
-def say(message: str) -> None:
-    """One line on stderr."""
-    print(f"litecl: {_plain(message)}", file=sys.stderr)
-
-
-def cause(error: BaseException) -> str:
-    """Hosts put a delegate's message first, and lines of their own after it."""
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error).strip().partition("\n")[0].removeprefix("litecl: ") or type(error).__name__
-
-
 def require_writable(path: Path, *sources: Path | None) -> None:
     """Refuses a file that a command could not or should not write, before any slow work."""
     if not path.parent.is_dir():
@@ -72,26 +59,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return result
 
 
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
-
-
-def shortened(name: str) -> str:
-    """Converters join the names of all that they fuse, to hundreds of letters."""
-    half = _LONGEST_NAME // 2 - 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
-
-
-def printable(value: object) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
-
-
 def _plain(value: object) -> Text:
-    """Names come from models and drivers, so they must not pass for markup or control codes."""
+    """Escapes a value. Names come from models and drivers, and must not pass for markup or control codes."""
     encoding = sys.stdout.encoding or "ascii"
     return Text(printable(value).encode(encoding, "backslashreplace").decode(encoding))
 

@@ -1,1 +1,1 @@
-"""Writes OpenCL C: accessors, store hooks, kernel bodies and the launches around them."""
+"""This package writes OpenCL C: loaders, epilogues, tile functions and the kernels that call them."""

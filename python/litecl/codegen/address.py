@@ -1,4 +1,4 @@
-"""Finds where elements lie in memory, for kernels that copy them without looking at them."""
+"""Finds the addresses of a view's elements, for kernels that copy them straight to local memory."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from litecl.codegen.block import Block
 from litecl.codegen.expression import Lookup
 from litecl.codegen.position import Index, Position
 from litecl.codegen.request import Request
-from litecl.graph import views
-from litecl.graph.tensor import INT8, DType, Tensor
+from litecl.ir import views
+from litecl.ir.tensor import INT8, DType, Tensor
 
 
 class Address(NamedTuple):
@@ -20,7 +20,7 @@ class Address(NamedTuple):
 def locate(
     tensor: Tensor, position: Position, width: int, dtype: DType, lookup: Lookup, block: Block
 ) -> Address | None:
-    """The address of `width` elements, if they lie in a buffer as one aligned run of `dtype`."""
+    """Returns the address of `width` elements, if they lie in a buffer as one aligned run of `dtype`."""
     inside: list[str] = []
     while not (stored := lookup(tensor)):
         op = tensor.op
@@ -28,7 +28,7 @@ def locate(
             if not isinstance(op, views.View) or not position.in_one_row(tensor.shape, width):
                 return None
             request = Request(tensor, position.coordinates(tensor.shape, block), width)
-            if not (coordinates := _under(request, inside, block)):
+            if not (coordinates := _operand_coordinates(request, inside, block)):
                 return None
             position = Position.at(tensor.operands[0].shape, coordinates)
             if isinstance(op, views.Pack):
@@ -40,8 +40,8 @@ def locate(
     return Address(f"{name} + ({position.offset})", inside)
 
 
-def _under(request: Request, inside: list[str], block: Block) -> list[Index] | None:
-    """The coordinates in the view's operand. Adds to `inside` the conditions of a padding."""
+def _operand_coordinates(request: Request, inside: list[str], block: Block) -> list[Index] | None:
+    """Returns the coordinates in the view's operand, and adds a padding's bounds checks to `inside`."""
     match op := request.tensor.op:
         case views.Affine() if request.stays_together(op):
             return request.under_affine(op)

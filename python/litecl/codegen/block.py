@@ -1,4 +1,4 @@
-"""The statements of one generated function."""
+"""Collects the statements of one generated function."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 _NAME = re.compile(r"\b[iv]\d+\b")
-# A fused multiply-add rounds otherwise than the CPU's two operations, which can flip a quantised result.
+# A fused multiply-add rounds differently from the CPU's two operations, which can flip a quantised result.
 _NO_CONTRACTION = "  #pragma OPENCL FP_CONTRACT OFF"
 
 
 class Block:
-    """Names each expression once for as long as it is in scope, and leaves out those that nothing uses."""
+    """Holds a function's statements. It reuses equal expressions that are in scope, and drops unused ones."""
 
     def __init__(self) -> None:
         self.names: ChainMap[Hashable, str] = ChainMap()

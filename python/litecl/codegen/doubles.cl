@@ -1,4 +1,4 @@
-// round((double)x * real) without doubles, for real = significand / 2^64 * 2^exponent.
+// Returns round((double)x * real) without doubles, for real = significand / 2^64 * 2^exponent.
 // Rounding the product to a double matters only where that lifts it to a tie, which is when adding
 // half of a double's last place does.
 INLINE int round_product(const long x, const ulong significand, const int exponent) {

@@ -1,4 +1,4 @@
-"""Computes a few elements of a tensor from stored ones, through any views and element-wise operations."""
+"""Writes code that computes a vector of a tensor from stored ones, through views and element-wise maps."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from litecl.codegen.position import Index, Position, lane_axis
 from litecl.codegen.request import Request
 from litecl.codegen.storage import Storage
 from litecl.codegen.values import Vector, literal, pieces
-from litecl.graph import views
-from litecl.graph.elementwise import Map
-from litecl.graph.tensor import Op, Tensor
+from litecl.ir import views
+from litecl.ir.elementwise import Map
+from litecl.ir.tensor import Op, Tensor
 
-# A stored tensor's storage and its parameter's name, or None for a tensor that must be computed.
+# Returns a stored tensor's storage and its parameter's name, or None for a tensor that must be computed.
 Lookup = Callable[[Tensor], tuple[Storage, str] | None]
 
 
@@ -26,7 +26,7 @@ class Expression:
     def bind_vectors(
         self, variables: Mapping[Tensor, str], position: Position, count: int, width: int
     ) -> None:
-        """Say that `count` elements of these tensors are the first lanes of variables `width` wide."""
+        """Records that each tensor's `count` elements are the first lanes of a variable `width` wide."""
         for tensor, variable in variables.items():
             for first, size in pieces(count):
                 lanes = Vector(tensor.dtype, width).lanes(variable, first, size)
@@ -34,14 +34,14 @@ class Expression:
                 self._block.names[tensor, position.advance(first), size] = name
 
     def vector(self, tensor: Tensor, position: Position, count: int, width: int) -> str:
-        """An expression of `width` lanes: `count` elements, and then zeros."""
+        """Returns an expression of `width` lanes: `count` elements, and then zeros."""
         vector = Vector(tensor.dtype, width)
         parts = [self.value(tensor, position.advance(first), size) for first, size in pieces(count)]
         parts += [f"({vector.scalar})0"] * (width - count)
         return f"({vector})({', '.join(parts)})" if parts[1:] else parts[0]
 
     def value(self, tensor: Tensor, position: Position, width: int) -> str:
-        """The name of a variable that holds `width` elements of `tensor` from `position` on."""
+        """Returns the name of a variable that holds `width` elements of `tensor` from `position` on."""
         key = (tensor, position, width)
         if key not in self._block.names:
             text = self._expression(tensor, position, width)
@@ -50,11 +50,11 @@ class Expression:
 
     def _expression(self, tensor: Tensor, position: Position, width: int) -> str:
         vector = Vector(tensor.dtype, width)
-        if tensor.known and tensor.size == 1:
+        if tensor.is_constant and tensor.size == 1:
             return f"({vector})({literal(tensor.evaluate())})"
         if stored := self._lookup(tensor):
             storage, name = stored
-            return storage.load(name, position, vector, self._block) or self._halves(tensor, position, width)
+            return storage.load(name, position, vector, self._block) or self._in_two(tensor, position, width)
         if isinstance(tensor.op, views.Reshape):
             return self.value(tensor.operands[0], position, width)
         if isinstance(tensor.op, Map):
@@ -63,7 +63,7 @@ class Expression:
             request = Request(tensor, position.coordinates(tensor.shape, self._block), width)
             if whole := self._view(tensor.op, request):
                 return whole
-        return self._halves(tensor, position, width)
+        return self._in_two(tensor, position, width)
 
     def _map(self, op: Map, tensor: Tensor, position: Position, vector: Vector) -> str:
         operands = [self.value(operand, position, vector.width) for operand in tensor.operands]
@@ -72,7 +72,7 @@ class Expression:
         lanes = ([vector.lanes(operand, lane, 1) for operand in operands] for lane in range(vector.width))
         return f"({vector})({', '.join(f'({vector.scalar})({op.code.format(*lane)})' for lane in lanes)})"
 
-    def _halves(self, tensor: Tensor, position: Position, width: int) -> str:
+    def _in_two(self, tensor: Tensor, position: Position, width: int) -> str:
         halves = [self.value(tensor, position.advance(first), width // 2) for first in (0, width // 2)]
         return f"({Vector(tensor.dtype, width)})({', '.join(halves)})"
 
@@ -84,7 +84,7 @@ class Expression:
 
     @singledispatchmethod
     def _view(self, op: Op, request: Request) -> str | None:
-        """The elements as an expression, or None if they have to be fetched in narrower pieces."""
+        """Returns the elements as an expression, or None if they have to be loaded in narrower pieces."""
         raise TypeError(f"{op} is neither stored nor a view")
 
     @_view.register
@@ -132,7 +132,7 @@ class Expression:
             return None
         source, table = request.tensor.operands
         index = self._at(table, [request.coordinates[op.axis]], 1)
-        if not table.known:  # tuning runs a layer on noise, whatever made its table
+        if not table.is_constant:  # tuning feeds a layer random inputs, so an index may be out of range
             index = self._block.let("int", f"clamp({index}, 0, {source.shape[op.axis] - 1})")
         return self._at(source, request.moved(op.axis, Index.named(index)), request.width)
 

@@ -1,4 +1,5 @@
-// NVIDIA's own functions move a vector of halves one element at a time.
+// These macros load and store halves as floats. On NVIDIA they use PTX on whole words, since its built-in
+// functions move a vector of halves one element at a time.
 #ifdef HAS_PTX
 INLINE float from_halves(const ushort bits) {
   float value;

@@ -1,4 +1,4 @@
-"""Tensors in images: [batch, height, width, channels], with the channels cut into slices of four."""
+"""Stores tensors in images, as [batch, height, width, channels] with the channels in slices of four."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position
 from litecl.codegen.storage import Piece, Storage
 from litecl.codegen.values import Vector
-from litecl.device.features import Feature
-from litecl.graph.tensor import FLOAT32, Shape, Tensor
-from litecl.plan import Demands, ImageShape
+from litecl.ir.tensor import FLOAT16, FLOAT32, Shape, Tensor
+from litecl.plan import ImageShape, Resources
+from litecl.target.features import Feature
 
 _TEXEL = Vector(FLOAT32, 4)
 
-# For each kind: its type in OpenCL C, and what it needs beyond images as such.
+# For each kind of image: its type in OpenCL C, and the feature that it needs besides image support.
 KINDS = {
     "image_buffer": ("image1d_buffer_t", Feature.IMAGE_ARRAYS_AND_BUFFERS),
     "texture_2d": ("image2d_t", Feature.IMAGES),
@@ -28,14 +28,16 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Texture(Storage):
-    """The batch is interleaved with the width and the slices with the height, so that in a texture a
-    read outside the height or the width of any batch is outside the image, and gives zeros."""
+    """Stores a tensor in an image of one of the `KINDS`.
+
+    The batch is interleaved with the width and the slices with the height. So in a texture, a read outside
+    the height or the width of any batch is outside the image, and gives zeros.
+    """
 
     name: str
     shape: Shape
     channels: int = 4  # in a texel
     least_layers: int = 1  # a 3D image needs two, and on some drivers so does an array
-    round_first: bool = False  # since the device would cut halves short
 
     @property
     def kind(self) -> str:
@@ -47,7 +49,7 @@ class Texture(Storage):
 
     @property
     def _extents(self) -> tuple[int, int, int, int]:
-        """Batch, height, width and slices."""
+        """Returns the batch, height, width and number of slices."""
         *batch, height, width, channels = (1, 1, 1, *self.shape)
         return math.prod(batch), height, width, -(-channels // 4)
 
@@ -61,8 +63,8 @@ class Texture(Storage):
             return ImageShape("3d" if self.name == "texture_3d" else "array", size, self.channels, self.dtype)
         return ImageShape("2d", (width * batch, height * slices), self.channels, self.dtype)
 
-    def demands(self, tensor: Tensor, written: bool) -> Demands:
-        return Demands(1, read_images=int(not written), written_images=int(written))
+    def resources(self, tensor: Tensor, written: bool) -> Resources:
+        return Resources(1, read_images=int(not written), written_images=int(written))
 
     def parameter(self, written: bool) -> str:
         return f"{'__write_only' if written else '__read_only'} {KINDS[self.name][0]}"
@@ -120,5 +122,5 @@ class Texture(Storage):
             lanes = [value for _, value in parts] + ["0.0f"] * (4 - sum(count for count, _ in parts))
             texel = f"(float4)({', '.join(lanes)})"
             address = self._address(position.advance(4 * number).coordinates(self.shape, block), block)
-            texel = f"round_to_half({texel})" if self.round_first else texel
+            texel = f"round_to_half({texel})" if self.dtype == FLOAT16 else texel
             block.line(f"write_imagef({name}, {address}, {texel});")

@@ -1,11 +1,16 @@
-{# Runs chains of bodies side by side. The bodies of one chain follow each other within a group. #}
+{# This kernel runs independent chains of tile functions side by side. Each chain has a range of work groups,
+   and a group takes one tile or a run of them. The functions of a chain follow each other within a group. #}
 __kernel __attribute__((reqd_work_group_size({{ group_size }}, 1, 1)))
 {% if group_size == 1 %}
-{# The bodies are vector code already: this keeps Intel's compiler from vectorising across groups. #}
+{# Tile functions are vector code already: this keeps Intel's compiler from vectorising across groups. #}
 __attribute__((vec_type_hint(float4)))
+{% else %}
+ITEM_BY_ITEM
 {% endif %}
 {% if sub_group_size %}
+#ifndef NO_VECTORISER
 __attribute__((intel_reqd_sub_group_size({{ sub_group_size }})))
+#endif
 {% endif %}
 void {{ name }}({{ parameters | join(", ") }}) {
 {% if scratch %}

@@ -1,4 +1,4 @@
-"""Wraps bodies in a kernel, and kernels in a program."""
+"""Wraps tile functions in a kernel, and kernels in a program."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from litecl.codegen.body import Body, render
 from litecl.codegen.storage import Storage
-from litecl.device.features import Feature
-from litecl.graph.tensor import Tensor
+from litecl.codegen.tile_function import TileFunction, render
+from litecl.ir.tensor import Tensor
 from litecl.plan import ARENA_UNIT, Argument, Image, Region, Weight
+from litecl.target.features import Feature
 
 SUB_GROUP_SIZE = 16
 
-# Files of helper functions, and what shows that a program uses one. Not every driver could compile all.
+# Each file of helpers, and the text that shows that a program uses it. Not every driver can compile them all.
 _PRELUDES = {
     "prelude.cl": "",
     "images.cl": "_imagef(",
@@ -26,26 +26,29 @@ _PRELUDES = {
     "tensor.cl": "mma_",
 }
 
-# Bodies that run one after the other. Only bodies of one tile form chains of more than one.
-Chain = Sequence[Body]
-# Where an activation lies: in an image, or at an offset into a buffer.
+# Tile functions that run one after the other. A chain has more than one only if each has a single tile.
+Chain = Sequence[TileFunction]
+# Returns where an activation lies: in an image, or at an offset into a buffer.
 Places = Callable[[Tensor], Image | tuple[Region, int]]
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Places are arguments and not literals, so layers that are alike share one kernel."""
+    """Holds a kernel's source and the arguments of one launch.
+
+    Memory offsets are arguments and not literals, so layers that are alike share one kernel.
+    """
 
     name: str
     source: str
-    bodies: tuple[Body, ...]
+    functions: tuple[TileFunction, ...]
     arguments: tuple[Argument, ...]
     groups: int
     scratch: int
 
 
 class Signature:
-    """A kernel's parameters, made as its bodies ask for tensors."""
+    """Collects a kernel's parameters and arguments as its tile functions ask for tensors."""
 
     def __init__(self, places: Places) -> None:
         self._places = places
@@ -62,7 +65,7 @@ class Signature:
 
     def reference(self, tensor: Tensor, storage: Storage, written: bool) -> str:
         type_name = storage.parameter(written)
-        if tensor.known:
+        if tensor.is_constant:
             weight = Weight(tensor, storage.dtype, storage.image)
             return self.parameter((tensor, storage), type_name, "weight", weight)
         place = self._places(tensor)
@@ -73,59 +76,65 @@ class Signature:
         offset = self.parameter(tensor, "const uint", "at", start // ARENA_UNIT)
         return f"({type_name})({arena} + (size_t){offset} * {ARENA_UNIT})"
 
-    def references(self, body: Body) -> list[str]:
-        return [self.reference(x, storage, x is body.target) for x, storage in body.tensors.items()]
+    def references(self, function: TileFunction) -> list[str]:
+        return [
+            self.reference(x, storage, x is function.destination) for x, storage in function.tensors.items()
+        ]
 
 
 def named_kernel(
     template: Path,
-    bodies: tuple[Body, ...],
+    functions: tuple[TileFunction, ...],
     signature: Signature,
     groups: int,
     least_scratch: int = 0,
     **variables: object,
 ) -> Kernel:
-    """The wrapper that `template` writes around `bodies`. Equal ones get equal names."""
-    scratch = math.ceil(max(least_scratch, *(body.scratch for body in bodies)) / 16)
+    """Renders `template` as a kernel that calls `functions`. Equal kernels get equal names."""
+    scratch = math.ceil(max(least_scratch, *(function.scratch for function in functions)) / 16)
     source = render(
         template,
         name="$name",
-        group_size=bodies[0].threads,
+        group_size=functions[0].threads,
         parameters=signature.parameters,
         scratch=scratch,
         **variables,
     )
     name = f"launch_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     return Kernel(
-        name, source.replace("$name", name), bodies, tuple(signature.arguments), groups, scratch * 16
+        name, source.replace("$name", name), functions, tuple(signature.arguments), groups, scratch * 16
     )
 
 
 def write_kernel(chains: Sequence[Chain], places: Places, most_groups: int | None) -> Kernel:
-    """One launch of independent chains. Where groups are limited, each takes a run of tiles."""
-    bodies = tuple(body for chain in chains for body in chain)
+    """Writes a kernel that runs independent chains. Under `most_groups`, a group takes a run of tiles."""
+    functions = tuple(function for chain in chains for function in chain)
     signature = Signature(places)
     described, end = [], 0
     for chain in chains:
         tiles = chain[0].tiles
         run = math.ceil(tiles / most_groups) if most_groups else 1
         start, end = end, end + math.ceil(tiles / run)
-        calls = [f"{body.name}({', '.join(signature.references(body))}" for body in chain]
+        calls = [f"{function.name}({', '.join(signature.references(function))}" for function in chain]
         described.append({"start": start, "end": end, "tiles": tiles, "run": run, "calls": calls})
 
-    sub_group_size = SUB_GROUP_SIZE * any(Feature.SUB_GROUP_SIZE in body.features for body in bodies)
+    sub_group_size = SUB_GROUP_SIZE * any(
+        Feature.SUB_GROUP_SIZE in function.features for function in functions
+    )
     template = Path(__file__).with_suffix(".cl")
-    return named_kernel(template, bodies, signature, end, chains=described, sub_group_size=sub_group_size)
+    return named_kernel(template, functions, signature, end, chains=described, sub_group_size=sub_group_size)
 
 
 def write_program(kernels: Iterable[Kernel], features: frozenset[Feature]) -> str:
-    """The source of all kernels, with each distinct function in it once."""
-    switches = sorted(features & {Feature.HALF, Feature.WRITES_3D})
-    parts = [f"#pragma OPENCL EXTENSION {extension} : enable" for extension in switches]
-    functions = {}
+    """Returns the source of all kernels, with each distinct function in it once."""
+    extensions = sorted(features & {Feature.HALF, Feature.WRITES_3D})
+    parts = [f"#pragma OPENCL EXTENSION {extension} : enable" for extension in extensions]
+    sources = {}
     for kernel in kernels:
-        functions.update({body.name: body.source for body in kernel.bodies})
-        functions[kernel.name] = kernel.source
-    code = "\n\n".join(functions.values())
-    parts += [Path(__file__).with_name(name).read_text() for name, sign in _PRELUDES.items() if sign in code]
+        sources.update({function.name: function.source for function in kernel.functions})
+        sources[kernel.name] = kernel.source
+    code = "\n\n".join(sources.values())
+    parts += [
+        Path(__file__).with_name(name).read_text() for name, marker in _PRELUDES.items() if marker in code
+    ]
     return "\n\n".join([*parts, code]) + "\n"

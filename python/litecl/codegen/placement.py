@@ -1,23 +1,23 @@
-"""Decides which intermediate tensors can be images. The others fall back to buffers, each alone."""
+"""Decides which intermediate tensors can be images. Each one that cannot falls back to a buffer."""
 
 from __future__ import annotations
 
 from litecl.codegen.images import KINDS, Texture
-from litecl.codegen.stage import Write
-from litecl.device.info import DeviceInfo
-from litecl.device.quirks import Quirk
-from litecl.device.traits import Traits
-from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Tensor
+from litecl.codegen.spec import Write
+from litecl.ir.tensor import FLOAT32, DType, Tensor
+from litecl.target.info import DeviceInfo
+from litecl.target.quirks import Quirk
+from litecl.target.target import Target
 
 
 def texture_for(
-    tensor: Tensor, write: Write, dtype: DType, device: DeviceInfo, traits: Traits
+    tensor: Tensor, write: Write, dtype: DType, device: DeviceInfo, target: Target
 ) -> Texture | None:
-    """An image of the wanted kind, if the device, the tensor and the kernel that writes it allow one."""
-    if traits.storage not in KINDS or tensor.dtype != FLOAT32 or not _writes_whole_texels(write, tensor):
+    """Returns an image of the target's kind, if the device, the tensor and its writer allow one."""
+    if target.storage not in KINDS or tensor.dtype != FLOAT32 or not _writes_whole_texels(write, tensor):
         return None
-    texture = _texture(tensor, dtype, device, traits)
-    return texture if texture.features <= traits.features and texture.image.fits(device) else None
+    texture = _texture(tensor, dtype, device, target)
+    return texture if texture.features <= target.features and texture.image.fits(device) else None
 
 
 def _writes_whole_texels(write: Write, tensor: Tensor) -> bool:
@@ -27,20 +27,19 @@ def _writes_whole_texels(write: Write, tensor: Tensor) -> bool:
     return write.width >= 4 and row % 4 == 0 and channels % 4 == 0
 
 
-def _texture(tensor: Tensor, dtype: DType, device: DeviceInfo, traits: Traits) -> Texture:
-    kind, channels = traits.storage, (1, *tensor.shape)[-1]
-    if Quirk.SLOW_TEXTURES in traits.quirks:
+def _texture(tensor: Tensor, dtype: DType, device: DeviceInfo, target: Target) -> Texture:
+    kind, channels = target.storage, (1, *tensor.shape)[-1]
+    if Quirk.SLOW_TEXTURES in target.quirks:
         kind = "image_buffer"
     if kind == "single_texture_2d" and channels > 4:
         kind = "texture_2d"
     # Only OpenCL 2 guarantees texels of one and two channels.
     narrow = kind == "single_texture_2d" and channels <= 2 and device.opencl[0] == 2
-    two_layers = kind == "texture_3d" or Quirk.SINGLE_LAYER_READS_ZERO in traits.quirks
+    two_layers = kind == "texture_3d" or Quirk.SINGLE_LAYER_READS_ZERO in target.quirks
     return Texture(
         dtype,
         kind,
         tensor.shape,
         channels=channels if narrow else 4,
         least_layers=2 if two_layers else 1,
-        round_first=dtype == FLOAT16 and not traits.rounds_to_nearest,
     )

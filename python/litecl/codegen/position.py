@@ -1,4 +1,4 @@
-"""Index arithmetic that remembers enough to skip divisions and to prove alignment."""
+"""Does symbolic index arithmetic, which tracks enough to skip divisions and to prove alignment."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from litecl.codegen.block import Block
-from litecl.graph.tensor import Shape
+from litecl.errors import LimitExceeded
+from litecl.ir.tensor import MOST_ELEMENTS, Shape
 
 
 @dataclass(frozen=True)
 class Index:
-    """A constant plus named integers times factors. Each name comes with a number known to divide it."""
+    """Represents a constant plus named integers times factors. Each name has a number known to divide it."""
 
     terms: tuple[tuple[str, int, int], ...] = ()  # name, its divisor, factor
     constant: int = 0
@@ -38,7 +39,7 @@ class Index:
 
     @property
     def multiple(self) -> int:
-        """A number that divides this index; 0 if the index is 0."""
+        """Returns a number that divides this index, or 0 if the index is 0."""
         return math.gcd(self.constant, *(multiple * factor for _, multiple, factor in self.terms))
 
     def aligned(self, width: int) -> bool:
@@ -53,16 +54,21 @@ class Index:
         return Index.named(quotient), Index.named(remainder, math.gcd(self.multiple, divisor))
 
 
+def require_indexable(count: int) -> None:
+    if count > MOST_ELEMENTS:
+        raise LimitExceeded(f"a kernel would count to {count:,}, which is past the limit of 32-bit indices")
+
+
 def lane_axis(shape: Shape) -> int:
-    """The axis along which neighbours in memory lie: the last that is longer than 1."""
+    """Returns the axis along which neighbours in memory lie: the last that is longer than 1."""
     return max((axis for axis, extent in enumerate(shape) if extent > 1), default=-1)
 
 
 @dataclass(frozen=True)
 class Position:
-    """The first of some neighbouring elements, which all lie in one row.
+    """Locates the first of some neighbouring elements, which all lie in one row.
 
-    It holds for every tensor of the same size, whatever its shape, which is why a reshape costs
+    A position is valid for every tensor of the same size, whatever its shape, which is why a reshape costs
     nothing: coordinates are converted only where an operation needs those of its own shape.
     """
 
@@ -70,6 +76,7 @@ class Position:
 
     @staticmethod
     def at(shape: Shape, coordinates: Iterable[Index]) -> Position:
+        require_indexable(max(shape, default=1))
         return Position(tuple(axis for axis in zip(shape, coordinates, strict=True) if axis[0] > 1))
 
     @property
@@ -83,14 +90,14 @@ class Position:
         return Position((*self.axes[:-1], (extent, coordinate + count)))
 
     def in_one_row(self, shape: Shape, width: int) -> bool:
-        """Whether `width` elements from here also lie in one row of `shape`."""
+        """Returns whether `width` elements from here also lie in one row of `shape`."""
         if width == 1:
             return True
         row = shape[lane_axis(shape)]
         return row % self.axes[-1][0] == 0 or (row % width == 0 and self.offset.aligned(width))
 
     def coordinates(self, shape: Shape, block: Block) -> list[Index]:
-        """This position in `shape`. Runs of axes with equal products are converted apart from each other."""
+        """Returns the coordinates in `shape`. Runs of axes with equal products are converted separately."""
         result = [Index()] * len(shape)
         mine = list(self.axes)
         theirs = [axis for axis, extent in enumerate(shape) if extent > 1]
@@ -101,6 +108,7 @@ class Position:
                     source.append(mine.pop(0))
                 else:
                     target.append(theirs.pop(0))
+            require_indexable(math.prod(extent for extent, _ in source))
             rest = _flatten(source)
             for axis in reversed(target[1:]):
                 rest, result[axis] = rest.divmod(shape[axis], block)

@@ -1,3 +1,4 @@
+// Every program starts with these macros and helper functions.
 #if __OPENCL_C_VERSION__ >= 120
 #define INLINE static inline __attribute__((always_inline))
 #else
@@ -9,13 +10,47 @@
 #define HAS_PTX
 #endif
 
+// Intel's CPU compiler vectorises across work-items, and may then give them all the first one's result where
+// a branch chooses between values that are each the same for all, as at the end of a short row. A hint that
+// a kernel is vector code already turns that off. No GPU's compiler has this extension. Sub-groups need the
+// vectoriser, so kernels imitate them there, unless a test of the real ones defines KEEP_VECTORISER.
+#if defined(cl_intel_vec_len_hint) && !defined(KEEP_VECTORISER)
+#define NO_VECTORISER
+#define ITEM_BY_ITEM __attribute__((vec_type_hint(float4)))
+#else
+#define ITEM_BY_ITEM
+#endif
+
+// PoCL 3.1 gets the sines and cosines of a vector's small angles wrong if one of its lanes is huge.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define PERIODIC(function, x) (fabs(x) < 0x1p20f ? function(clamp(x, -0x1p20f, 0x1p20f)) : function(x))
+#else
+#define PERIODIC(function, x) function(x)
+#endif
+
+// Turns an infinity into the largest float, and keeps a NaN. From compute capability 8.6 it is one instruction.
+#if defined(HAS_PTX) && NVIDIA_CAPABILITY >= 86
+INLINE float saturated(float x) {
+  asm("min.NaN.xorsign.abs.f32 %0, %0, 0f7F7FFFFF;" : "+f"(x));
+  return x;
+}
+INLINE float2 saturated2(const float2 x) { return (float2)(saturated(x.lo), saturated(x.hi)); }
+INLINE float4 saturated4(const float4 x) { return (float4)(saturated2(x.lo), saturated2(x.hi)); }
+INLINE float8 saturated8(const float8 x) { return (float8)(saturated4(x.lo), saturated4(x.hi)); }
+INLINE float16 saturated16(const float16 x) { return (float16)(saturated8(x.lo), saturated8(x.hi)); }
+#define SATURATED(width, x) saturated##width(x)
+#else
+#define SATURATED(width, x) (isinf(x) ? copysign((float##width)(FLT_MAX), x) : x)
+#endif
+
 // Indices are signed, so that compilers can fold constants into addresses, but never negative
 // where they are divided.
 INLINE int udiv(const int a, const int b) { return (int)((uint)a / (uint)b); }
 INLINE int umod(const int a, const int b) { return (int)((uint)a % (uint)b); }
 
 INLINE int mirror(const int i, const int extent, const int repeat_edge) {
-  return min(max(i, -i - repeat_edge), 2 * extent - 2 + repeat_edge - i);
+  // Written with min and max, this gives a stray address on Intel's CPU compiler where the extent is 1.
+  return i < 0 ? -i - repeat_edge : i < extent ? i : 2 * extent - 2 + repeat_edge - i;
 }
 
 INLINE int integer_power(uint base, const int exponent) {
@@ -24,7 +59,7 @@ INLINE int integer_power(uint base, const int exponent) {
   return (int)result;
 }
 
-// OpenCL lets these two be three places off, which can flip an integer that is made from the result.
+// OpenCL lets division and sqrt be 3 ulp off, which can flip an integer that is made from the result.
 // A fused multiply-add gives an exact remainder, and that shows the correctly rounded value.
 INLINE float exact_divide(const float a, const float b) {
   const float rough = a / b, near = rough + fma(-rough, b, a) / b, rest = fma(-near, b, a);

@@ -1,4 +1,4 @@
-"""Some neighbouring elements of a view, and where they lie in its operand."""
+"""Maps neighbouring elements of a view to their coordinates in the view's operand."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, lane_axis
 from litecl.codegen.values import Vector
-from litecl.graph import views
-from litecl.graph.tensor import Tensor
+from litecl.ir import views
+from litecl.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
 class Request:
-    """`width` elements of a view that lie in one of its rows, from `coordinates` on."""
+    """Describes `width` elements of a view that lie in one of its rows, from `coordinates` on."""
 
     tensor: Tensor
     coordinates: list[Index]
@@ -27,7 +27,7 @@ class Request:
         return self.width > 1 and axis >= lane_axis(self.tensor.shape)
 
     def may_straddle(self, axis: int, *borders: int) -> bool:
-        """Whether the elements may lie on both sides of one of these places on `axis`."""
+        """Returns whether the elements may lie on both sides of one of the `borders` on `axis`."""
         aligned = self.coordinates[axis].aligned(self.width) and not any(at % self.width for at in borders)
         return self.runs_along(axis) and not aligned
 
@@ -35,7 +35,7 @@ class Request:
         return [coordinate if i == axis else old for i, old in enumerate(self.coordinates)]
 
     def stays_together(self, op: views.Affine) -> bool:
-        """Whether the elements are neighbours in the operand too."""
+        """Returns whether the elements are neighbours in the operand too."""
         source = self.tensor.operands[0]
         return self.width == 1 or op.steps[lane_axis(self.tensor.shape)] == (lane_axis(source.shape), 1)
 
@@ -47,7 +47,7 @@ class Request:
         return coordinates
 
     def under_pad(self, op: views.Pad) -> tuple[list[Index], list[str]] | None:
-        """Coordinates, and the conditions on which they are in range. None if only some lanes may be."""
+        """Returns the operand's coordinates and their bounds checks, or None if only some lanes may pass."""
         coordinates, inside = [], []
         extents = self.tensor.operands[0].shape
         for axis, ((before, after), extent) in enumerate(zip(op.margins, extents, strict=True)):

@@ -1,4 +1,4 @@
-"""How a stored tensor's elements are loaded and stored: the interface, and plain buffers."""
+"""Defines the interface through which generated code loads and stores tensors, and implements buffers."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position
 from litecl.codegen.values import Vector
-from litecl.device.features import Feature
-from litecl.graph.tensor import FLOAT16, UINT32, DType, Tensor
-from litecl.plan import Demands, ImageShape
+from litecl.ir.tensor import FLOAT16, UINT32, DType, Tensor
+from litecl.plan import ImageShape, Resources
+from litecl.target.features import Feature
 
-Piece = tuple[Vector, str]  # a value, and its type
+Piece = tuple[Vector, str]  # a type, and an expression of that type
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Storage(ABC):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """As the `storage` option names it."""
+        """Returns this storage's name, as the `storage` option spells it."""
 
     @property
     def image(self) -> ImageShape | None:
@@ -34,33 +34,33 @@ class Storage(ABC):
         return frozenset()
 
     @abstractmethod
-    def demands(self, tensor: Tensor, written: bool) -> Demands:
-        """What passing it to a kernel uses up."""
+    def resources(self, tensor: Tensor, written: bool) -> Resources:
+        """Returns the resources that a kernel uses up by taking `tensor` as an argument."""
 
     @abstractmethod
     def parameter(self, written: bool) -> str:
-        """The type by which functions receive it."""
+        """Returns the OpenCL C type of a parameter for this storage."""
 
     @abstractmethod
     def load(self, name: str, position: Position, vector: Vector, block: Block) -> str | None:
-        """An expression, or None if the elements have to be fetched in narrower pieces."""
+        """Returns an expression, or None if the elements have to be loaded in narrower pieces."""
 
     @abstractmethod
     def store(self, name: str, position: Position, pieces: Sequence[Piece], block: Block) -> None:
-        """Write pieces that follow each other from `position` on."""
+        """Emits the stores of pieces that follow each other from `position` on."""
 
     def zero_beyond(self, axis: int) -> bool:
-        """Whether `load_at` gives zeros outside this axis, so that padding needs no test."""
+        """Returns whether `load_at` gives zeros outside this axis, so that padding needs no test."""
         return False
 
     def load_at(self, name: str, coordinates: Sequence[Index], vector: Vector, block: Block) -> str | None:
-        """As `load`, for coordinates in the tensor's own shape that may be out of range."""
+        """Works like `load`, for coordinates in the tensor's own shape that may be out of range."""
         return None
 
 
 @dataclass(frozen=True)
 class Buffer(Storage):
-    """Dense, in the model's own axis order, at an address that is aligned for any vector."""
+    """Stores a tensor densely, in the model's own axis order, at an address aligned for any vector."""
 
     space: str = "__global"
 
@@ -68,15 +68,15 @@ class Buffer(Storage):
     def kind(self) -> str:
         return "buffer"
 
-    def demands(self, tensor: Tensor, written: bool) -> Demands:
+    def resources(self, tensor: Tensor, written: bool) -> Resources:
         if self.space == "__constant":
-            return Demands(1, constant_arguments=1, constant_memory=tensor.size * self.dtype.itemsize)
-        return Demands(1)
+            return Resources(1, constant_arguments=1, constant_memory=tensor.size * self.dtype.itemsize)
+        return Resources(1)
 
     def parameter(self, written: bool) -> str:
-        # Never restrict. Activations share the arena, and one launch may write and then read them.
-        # Nor weights: where a load may be of either, as in a concatenation, NVIDIA's compiler then
-        # takes it through a cache that does not see such writes.
+        # No pointer is `restrict`. Activations share the arena, and one launch may write and then read them.
+        # Weights cannot be either: where a load may be of a weight or an activation, as in a concatenation,
+        # NVIDIA's compiler would take it through a cache that does not see such writes.
         element = "half" if self.dtype == FLOAT16 else Vector(self.dtype)
         return f"{self.space} {'' if written else 'const '}{element}*"
 

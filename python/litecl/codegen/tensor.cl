@@ -1,4 +1,5 @@
-// NVIDIA's tensor cores, from compute capability 8.0. The 32 threads of a warp call these together.
+// These functions use NVIDIA's tensor cores, from compute capability 8.0. A warp's 32 threads call them
+// together.
 //
 // A word is one float, two halves or four bytes, and in words all three products have one layout. The thread
 // at lane 4g + t holds of the left side (16 rows of 8 words) words t and t + 4 of rows g and g + 8, in the
@@ -23,7 +24,8 @@ PRODUCT(mma_bf16, float, "f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 PRODUCT(mma_tf32, float, "f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 PRODUCT(mma_s8, int, "r", "m16n8k32.row.col.s32.s8.s8.s32")
 
-// Of four matrices of 8 rows and 4 words, word t of row g. Each lane names a row, 8 for each matrix in turn.
+// Returns word t of row g from each of four matrices of 8 rows and 4 words. Each lane passes the address of
+// one row: lanes 0 to 7 those of the first matrix, and so on.
 INLINE uint4 load_matrices(__local const uint4* row, __local uint* exchange) {
   uint x, y, z, w;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -35,7 +37,7 @@ INLINE float from_lane_xor(float value, const int mask, __local uint* exchange) 
   return value;
 }
 
-// Copies that arrive later. Only what is `reused` is kept in the first-level cache.
+// Starts an asynchronous copy of 16 bytes, or of zeros. Only what is `reused` is kept in the L1 cache.
 INLINE void start_copy(__local uint4* to, const source_t from, const int wanted, const bool reused) {
   const uint place = (uint)(size_t)to, bytes = from.inside & wanted ? 16 : 0;
   if (reused) asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" : : "r"(place), "l"(from.at), "r"(bytes) : "memory");
@@ -59,7 +61,7 @@ INLINE float times_toward_zero(float x, const float factor) {
   return x;
 }
 
-#else  // Any other compiler is emulating such a GPU. Lanes meet in `exchange`, so the whole group must call.
+#else  // Any other compiler is emulating such a GPU. Lanes swap data in `exchange`, so all threads must call.
 #define UNROLL _Pragma("unroll 1")
 INLINE float2 f16_values(const uint word) { return vload_half2(0, (const half*)&word); }
 INLINE float2 bf16_values(const uint word) { return as_float2((uint2)(word << 16, word & 0xffff0000)); }
@@ -129,9 +131,9 @@ INLINE uint4 eight_halves(const float8 x) {
   return (uint4)(two_halves(x.s0, x.s1), two_halves(x.s2, x.s3), two_halves(x.s4, x.s5), two_halves(x.s6, x.s7));
 }
 
-// Floats in full precision. With a = a' + a" and b = b' + b", where ' is what TF32 holds, ab is a'b' in TF32
-// plus ab" + a"b' in bfloat16, which is one product of two pairs. That is within about 2^-20 of the truth,
-// with a float's range. The factor rounds a' about to nearest, and never to infinity.
+// These split floats for a product in full precision. With a = a' + a" and b = b' + b", where ' is what TF32
+// holds, ab is a'b' in TF32 plus ab" + a"b' in bfloat16, which is one product of two pairs. That is within
+// about 2^-20 of the truth, with a float's range. The factor rounds a' about to nearest, and never to infinity.
 typedef struct { uint4 coarse, fine; } split_t;
 INLINE uint coarse_part(const uint x) { return as_uint(times_toward_zero(as_float(x), 1.000345f)) & 0xffffe000; }
 INLINE uint fine_part(const uint x, const uint coarse, const bool right) {
@@ -144,7 +146,7 @@ INLINE split_t split_floats(const uint4 x, const bool right) {
                                      fine_part(x.z, c.z, right), fine_part(x.w, c.w, right)) };
   return parts;
 }
-// The fine sums of an infinity are not numbers, and are not needed.
+// Where an operand is infinite, the fine sums are NaN and the coarse ones are enough.
 INLINE float4 join_sums(const float4 coarse, const float4 fine) {
   return fabs(fine) < INFINITY ? coarse + fine : coarse;
 }

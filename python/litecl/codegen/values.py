@@ -1,4 +1,4 @@
-"""OpenCL C's types and literals."""
+"""Spells OpenCL C's types and literals."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litecl.graph.tensor import Array, DType
+from litecl.ir.tensor import Array, DType
 
 _SCALARS = {
     "float16": "float",  # halves exist only in memory
@@ -25,7 +25,7 @@ _SCALARS = {
 
 @dataclass(frozen=True)
 class Vector:
-    """A type: `width` values of `dtype`. It prints as its name."""
+    """Represents the type of `width` values of `dtype`. It prints as its name in OpenCL C."""
 
     dtype: DType
     width: int = 1
@@ -44,14 +44,14 @@ class Vector:
 
     @property
     def mask(self) -> Vector:
-        """The type of a comparison between two vectors of this type, and of a condition that picks one."""
+        """Returns the type that comparing two such vectors gives, and that selecting between them takes."""
         return Vector(np.dtype(f"i{self.nbytes // self.width}"), self.width)
 
     def __str__(self) -> str:
         return self.scalar + self.suffix
 
     def lanes(self, value: str, first: int, count: int) -> str:
-        """Some neighbouring lanes of a value of this type."""
+        """Returns an expression for `count` lanes of `value`, from lane `first` on."""
         if count == self.width:
             return value
         return f"{value}.s{''.join(f'{lane:x}' for lane in range(first, first + count))}"
@@ -69,5 +69,5 @@ def literal(value: Array) -> str:
 
 
 def pieces(count: int) -> list[tuple[int, int]]:
-    """`count` lanes cut into whole vectors, widest first, each as its first lane and its width."""
+    """Cuts `count` lanes into whole vectors, widest first. Returns each one's first lane and width."""
     return [(count & -(2 * width), width) for width in (16, 8, 4, 2, 1) if count & width]

@@ -1,1 +1,1 @@
-"""A module for each family of kernels, with its template beside it."""
+"""Each folder holds a family of kernels: their variants, and the templates of their OpenCL C."""

@@ -1,141 +1,150 @@
-"""What a kernel family offers the compiler."""
+"""Defines the interface between the compiler and the kernel families: problems and their variants."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
-from enum import IntEnum, StrEnum
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Protocol
 
-from litecl.codegen.stage import Read, Stage
+from litecl.codegen.spec import KernelSpec, Read
 from litecl.codegen.storage import Buffer
-from litecl.device.info import DeviceInfo
-from litecl.device.traits import Traits
-from litecl.graph.heavy import Conv, Depthwise
-from litecl.graph.precision import fit_in_halves
-from litecl.graph.tensor import FLOAT16, FLOAT32, DType, Op, Tensor
-from litecl.graph.widening import in_nibbles, widen
+from litecl.ir.compute import Conv, Depthwise
+from litecl.ir.tensor import FLOAT16, FLOAT32, DType, Tensor
+from litecl.ir.widening import in_nibbles, widen
 from litecl.kernels.cost import Work, estimate
+from litecl.passes.precision import fit_in_halves
+from litecl.target.info import DeviceInfo
+from litecl.target.target import Target
+from litecl.util.stored import settings, stored_name, stored_text
+
+_STORED_CONSTANT = "known "  # how tuning files mark a constant operand
 
 
 @dataclass(frozen=True)
-class Job:
-    """A tensor for a kernel to compute, and the device to decide for."""
+class Problem:
+    """Describes a tensor that a kernel must compute, and the device to choose the kernel for."""
 
     tensor: Tensor
     device: DeviceInfo
-    traits: Traits
-    tuning: bool = False  # also wants variants that no rule would choose
-    other_group_size: int | None = None  # than the device's usual one
+    target: Target
+    tuning: bool = False  # whether to include variants that only tuning would choose
+    group_size_override: int | None = None  # overrides the target's group size
     reads_halves: bool = False  # a product's operands are weights, or values that halves would hold
+    integral: bool = False  # a product's operands hold integers, of which no bit may be lost
 
     @property
     def threads(self) -> int:
-        return self.other_group_size or self.traits.group_size
+        return self.group_size_override or self.target.group_size
 
     @property
     def key(self) -> str:
-        """The same for jobs that differ only in their data and in what is fused into them.
+        """Returns a key that is equal for problems that differ only in their data and their fused work.
 
         Tuning files store keys and labels, so a release must not change either.
         """
-        operands = " ".join(f"{'known ' * x.known}{x.dtype}{list(x.shape)}" for x in self.tensor.operands)
+        operands = " ".join(
+            f"{_STORED_CONSTANT * x.is_constant}{x.dtype}{list(x.shape)}" for x in self.tensor.operands
+        )
         op = self.tensor.op
-        settings = ",".join(f"{name}={value}" for name, value in _settings(op))
-        return f"{type(op).__name__}({settings}) {operands}"
+        values = ((name, x if isinstance(x, str) else stored_text(x)) for name, x in settings(op))
+        return f"{stored_name(op)}({','.join(f'{name}={value}' for name, value in values)}) {operands}"
 
     @property
-    def kind(self) -> tuple[str, bool]:
-        """The same for jobs that have the same variants."""
-        return self.key, self.reads_halves
+    def kind(self) -> Hashable:
+        """Returns a value that is equal for problems that have the same variants."""
+        return self.key, self.reads_halves, self.target.precision, self.integral
 
     def vector_width(self, extent: int) -> int:
-        """The device's vector width, or less for a row that would fill no more than half of it."""
-        return min(self.traits.vector_width, next_power_of_two(extent))
+        """Returns the device's vector width, or less for a row that would fill no more than half of it."""
+        return min(self.target.vector_width, next_power_of_two(extent))
 
     def filter_type(self, filters: Tensor) -> DType:
-        """Halves, if the precision allows them and they can hold these weights."""
-        narrow = self.traits.stores_halves and filters.known and filters.dtype == FLOAT32
+        """Returns the filters' type in memory: halves, if the precision allows them and the values fit."""
+        narrow = self.target.stores_halves and filters.is_constant and filters.dtype == FLOAT32
         return FLOAT16 if narrow and fit_in_halves(filters) else filters.dtype
 
     def read_filters(self, packed: Tensor, width: int) -> Read:
-        """An accessor in the result's type for a view of the filters, which stay narrow in memory."""
+        """Returns a loader for a view of the filters, which stay narrow in memory and widen as they load."""
         op, filters = self.tensor.op, self.tensor.operands[1]
         assert isinstance(op, Conv | Depthwise)
         if filters.dtype == self.tensor.dtype:
             return Read(packed, width, Buffer(self.filter_type(filters)))
-        if filters.known and self.tensor.dtype == FLOAT32 and packed.shape[-1] % 4 == 0:
+        if filters.is_constant and self.tensor.dtype == FLOAT32 and packed.shape[-1] % 4 == 0:
             values = filters.evaluate()
             packed = in_nibbles(packed) if values.min() >= -8 and values.max() < 8 else packed
         return Read(widen(packed, op.zeros.filters, self.tensor), width)
 
 
-class Standing(IntEnum):
-    """The cost model chooses only among the variants of the best standing."""
+class Priority(IntEnum):
+    """Ranks variants before their costs do: the cost model chooses only among those of the lowest value."""
 
-    SPECIALISED = 0  # by a rule for just such a job
-    PREFERRED = 1  # by the vendor's habits
+    SPECIALISED = 0  # a rule picks it for just such a problem
+    PREFERRED = 1  # the vendor's preferences pick it
     USUAL = 2
     TUNING_ONLY = 3
 
 
 @dataclass(frozen=True)
 class Variant(ABC):
-    """One way to do a job. Its integer and enum fields are its parameters. Only `job` holds a tensor."""
+    """Describes one way to compute a problem.
 
-    job: Job
+    Its integer and enum fields are its parameters. Only `problem` holds a tensor.
+    """
+
+    problem: Problem
 
     @abstractmethod
     def work(self) -> list[Work]:
-        """What each stage costs. Much cheaper to make than the stages themselves."""
+        """Returns the work of each kernel spec, which is much cheaper to count than the specs are to make."""
 
     @abstractmethod
-    def stages(self) -> list[Stage]:
-        """The last one writes the job's tensor, and any before it write temporary ones."""
+    def specs(self) -> list[KernelSpec]:
+        """Returns the kernel specs. The last writes the problem's tensor, and the others temporary ones."""
 
     @property
-    def standing(self) -> Standing:
-        return Standing.USUAL
+    def priority(self) -> Priority:
+        return Priority.USUAL
 
     @property
     def label(self) -> str:
-        parameters = [f"threads={self.job.other_group_size}"] if self.job.other_group_size else []
-        for name, value in _settings(self):
-            if isinstance(value, int | StrEnum):
-                parameters.append(f"{name}={int(value) if isinstance(value, int) else value}")
-        return f"{type(self).__module__.rpartition('.')[2]}({','.join(parameters)})"
+        parameters = (
+            [f"threads={self.problem.group_size_override}"] if self.problem.group_size_override else []
+        )
+        parameters += [f"{name}={int(x) if isinstance(x, int) else x}" for name, x in settings(self)]
+        return f"{stored_name(self)}({','.join(parameters)})"
 
-    def for_job(self, job: Job) -> Variant:
-        """The same way to do another job with the same key."""
-        return replace(self, job=replace(self.job, tensor=job.tensor, reads_halves=job.reads_halves))
+    def for_problem(self, problem: Problem) -> Variant:
+        """Returns this variant for another problem with the same key."""
+        return replace(
+            self, problem=replace(self.problem, tensor=problem.tensor, reads_halves=problem.reads_halves)
+        )
 
     @property
     def cost(self) -> float:
-        return estimate(self.work(), self.job.device, self.job.threads)
+        return estimate(
+            self.work(), self.problem.device, self.problem.threads, self.problem.target.megakernel
+        )
 
 
 class Family(Protocol):
-    def applies(self, job: Job) -> bool: ...
-    def candidates(self, job: Job) -> Iterable[Variant]: ...
+    def applies(self, problem: Problem) -> bool: ...
+    def candidates(self, problem: Problem) -> Iterable[Variant]: ...
 
 
-def _settings(instance: Op | Variant) -> list[tuple[str, object]]:
-    """The fields that are not at their defaults, so that adding a field changes no key and no label."""
-    values = ((field, getattr(instance, field.name)) for field in fields(instance) if field.repr)
-    return [(field.name, value) for field, value in values if value != field.default]
-
-
-def offers(job: Job, families: Iterable[Family]) -> list[Variant]:
-    return [variant for family in families if family.applies(job) for variant in family.candidates(job)]
+def variants_of(problem: Problem, families: Iterable[Family]) -> list[Variant]:
+    return [
+        variant for family in families if family.applies(problem) for variant in family.candidates(problem)
+    ]
 
 
 def best(variants: Iterable[Variant]) -> Variant:
-    by_standing = defaultdict(list)
+    by_priority = defaultdict(list)
     for variant in variants:
-        by_standing[variant.standing].append(variant)
-    return min(by_standing[min(by_standing)], key=lambda variant: variant.cost)
+        by_priority[variant.priority].append(variant)
+    return min(by_priority[min(by_priority)], key=lambda variant: variant.cost)
 
 
 def ceil_div(a: int, b: int) -> int:

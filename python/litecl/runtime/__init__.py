@@ -1,1 +1,1 @@
-"""Finds devices, and builds, caches and runs plans. The only package that uses PyOpenCL."""
+"""This package runs plans: it allocates device memory, launches kernels and transfers data."""

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import pyopencl as cl
 
-from litecl.device.info import DeviceInfo
 from litecl.errors import LiteclError, OutOfMemory
-from litecl.graph.tensor import FLOAT16, Array
-from litecl.plan import Image, ImageShape, Plan, Region, Weight
+from litecl.ir.tensor import FLOAT16, Array
+from litecl.plan import (
+    ARENA_UNIT,
+    COUNTER_BUFFER,
+    OUTPUT_BUFFER,
+    Image,
+    ImageShape,
+    Plan,
+    Region,
+    TaskCounters,
+    Weight,
+)
+from litecl.target.info import DeviceInfo
 
 _ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
 _TYPES = {
@@ -21,7 +33,7 @@ _TYPES = {
 
 
 def require_room(plan: Plan, device: DeviceInfo) -> None:
-    """Says at once what some drivers would say only after the build, at the first launch."""
+    """Raises OutOfMemory if the plan cannot fit. Some drivers would only say so at the first launch."""
     weights = {x.key: x.nbytes for x in plan.arguments if isinstance(x, Weight)}
     if (largest := max(weights.values(), default=0)) > device.max_allocation:
         raise OutOfMemory(
@@ -32,6 +44,13 @@ def require_room(plan: Plan, device: DeviceInfo) -> None:
         raise OutOfMemory(
             f"the model needs {total:,} bytes of memory, and {device.name} has {device.global_memory:,}"
         )
+
+
+def packed(sizes: Iterable[int], device: DeviceInfo) -> tuple[list[int], int]:
+    """Returns offsets at which sub-buffers of these sizes can follow each other, and the size of them all."""
+    alignment = max(device.base_alignment, ARENA_UNIT)
+    *offsets, end = itertools.accumulate((-(-(x or 1) // alignment) * alignment for x in sizes), initial=0)
+    return offsets, end
 
 
 def _format(context: cl.Context, shape: ImageShape) -> cl.ImageFormat:
@@ -60,14 +79,20 @@ def upload(context: cl.Context, values: Array, shape: ImageShape | None) -> cl.B
 
 
 class Memory:
-    """A plan's activations."""
+    """Owns the device buffers and images that hold a plan's intermediates."""
 
     def __init__(self, context: cl.Context, plan: Plan) -> None:
         self._context = context
         self._regions = {
             Region(number): cl.Buffer(context, cl.mem_flags.READ_WRITE, max(size, 1))
             for number, size in enumerate(plan.buffers)
+            if number != OUTPUT_BUFFER
         }
+        if plan.counters:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            self._regions[Region(COUNTER_BUFFER)] = cl.Buffer(
+                context, flags, hostbuf=bytes(TaskCounters.SIZE)
+            )
         self.images = {
             image: self._allocate(image) for image in set(plan.arguments) if isinstance(image, Image)
         }

@@ -1,108 +1,178 @@
-"""A plan made ready on a device."""
+"""Sets a plan up on a device, and runs it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import copy
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
-from litecl.device.quirks import Quirk, quirks_of
 from litecl.errors import GroupTooLarge, LiteclError
-from litecl.graph.tensor import Array
-from litecl.plan import EDGE, Counters, Gathered, Image, Launch, Plan, Region, Weight
+from litecl.ir.tensor import Array
+from litecl.opencl.device import Device, driver_errors, failure_of
+from litecl.opencl.events import CommandFailed, check
+from litecl.plan import OUTPUT_BUFFER, Image, Launch, Plan, Region, Weight, WeightBuffer, input_buffer
 from litecl.runtime.allocation import Memory
-from litecl.runtime.device import Device, driver_errors
 from litecl.runtime.timing import BoundLaunch, time_launches
-from litecl.runtime.transfers import DirectTransfers, PinnedTransfers
+from litecl.runtime.transfers import Transfers
+from litecl.runtime.weights import device_weights
+from litecl.target.quirks import Quirk, quirks_of
+from litecl.util import process
 
 _LAUNCHES_BETWEEN_FLUSHES = 24
 
 
 class Executable:
-    """Owns its memory and a queue, so one thread may run it at a time."""
+    """Runs one plan. It owns the plan's intermediates, so its runs must follow each other on one queue."""
 
     def __init__(self, plan: Plan, device: Device, cache_dir: Path | None) -> None:
         self.plan = plan
         self._device = device
         self._quirks = plan.quirks | quirks_of(device.info)
+        self._launched = False
+        self._gathered: cl.Buffer | None = None
         if not plan.launches:  # every output is empty
             return
         if need := plan.unmet_need(device.info):
             raise LiteclError(f"the plan needs {need}, which {device.info.name} does not have")
         self._program = device.program(plan.source, cache_dir)
         with driver_errors(device.info, "set up the model"):
-            self._queue = cl.CommandQueue(device.context)
             self._memory = Memory(device.context, plan)
-            self._weights = device.weights(x for x in plan.arguments if isinstance(x, Weight))
-            transfers = DirectTransfers if device.info.unified_memory else PinnedTransfers
-            self._transfers = transfers(self._queue, self._memory.region(Region(EDGE)), plan)
+            self._weights = device_weights(device, (x for x in plan.arguments if isinstance(x, Weight)))
             self._bind_all()
 
+    def clone(self) -> Executable:
+        """Returns an executable that can run beside this one. The two share their program and weights."""
+        twin = copy.copy(self)
+        vars(twin).pop("transfers", None)
+        with driver_errors(self._device.info, "set up the model"):
+            twin._memory = Memory(self._device.context, self.plan)
+            twin._bind_all()
+        return twin
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        """Returns the memory for the inputs and outputs of `run`."""
+        with driver_errors(self._device.info, "set up the model"):
+            return Transfers(self._device, self.plan)
+
     def _bind_all(self) -> None:
-        self._launches = [self._bind(launch) for launch in self.plan.launches]
+        """Sets every argument but the buffers of the inputs and the outputs, which each run brings."""
+        buffers = [*map(input_buffer, range(len(self.plan.inputs))), OUTPUT_BUFFER]
+        uses: dict[int, list[tuple[cl.Kernel, int]]] = {buffer: [] for buffer in buffers}
+        self._launches = [self._bind(launch, uses) for launch in self.plan.launches]
+        self._uses = [(*use, number) for number, each in enumerate(uses.values()) for use in each]
         count = _LAUNCHES_BETWEEN_FLUSHES if Quirk.NEEDS_FLUSHES in self._quirks else len(self._launches)
         self._batches = [self._launches[i : i + count] for i in range(0, len(self._launches), count)]
 
-    def _bind(self, launch: Launch) -> BoundLaunch:
+    def _bind(self, launch: Launch, uses: dict[int, list[tuple[cl.Kernel, int]]]) -> BoundLaunch:
         kernel = cl.Kernel(self._program, launch.kernel)
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
         if 0 < allowed < launch.group_size:
             raise GroupTooLarge(launch.group_size, allowed)
         for index, argument in enumerate(launch.arguments):
             match argument:
+                case Region(buffer) if buffer in uses:
+                    uses[buffer].append((kernel, index))
                 case Region():
                     kernel.set_arg(index, self._memory.region(argument))
                 case Image():
                     kernel.set_arg(index, self._memory.images[argument])
                 case Weight():
                     kernel.set_arg(index, self._weights[argument.key].memory)
-                case Gathered():
-                    kernel.set_arg(index, self._gather(argument))
+                case WeightBuffer():
+                    self._gathered = self._gathered or self._gather(argument)
+                    kernel.set_arg(index, self._gathered)
                 case int():
                     kernel.set_arg(index, np.uint32(argument))
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
 
-    def _gather(self, gathered: Gathered) -> cl.Buffer:
-        self._gathered = cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY, gathered.size or 1)
-        for weight, offset in gathered.weights:
+    def _gather(self, packed: WeightBuffer) -> cl.Buffer:
+        gathered = cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY, packed.size or 1)
+        queue, copies = self._device.side_queue, []
+        for weight, offset in packed.weights:
             source = self._weights[weight.key].memory
             assert isinstance(source, cl.Buffer)
-            cl.enqueue_copy(self._queue, self._gathered, source, dst_offset=offset, byte_count=weight.nbytes)
-        self._queue.finish()
-        return self._gathered
+            copies.append(
+                cl.enqueue_copy(queue, gathered, source, dst_offset=offset, byte_count=weight.nbytes)
+            )
+        queue.finish()
+        check(copies)
+        return gathered
 
-    def run(self, inputs: Sequence[memoryview], outputs: Sequence[memoryview]) -> None:
-        if not self.plan.launches:
-            return
-        queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
+    def use(self, inputs: Sequence[cl.Buffer], outputs: cl.Buffer) -> None:
+        """Makes later launches read and write these buffers, which the caller keeps alive."""
+        buffers = (*inputs, outputs)
+        for kernel, index, number in self._uses:
+            kernel.set_arg(index, buffers[number])
+
+    def enqueue(self, queue: cl.CommandQueue, events: list[cl.Event], sharers: int = 1) -> None:
+        """Enqueues the launches, and adds their events to the list.
+
+        A megakernel takes only its share of the device, if `sharers` of them are to run side by side.
+        """
+        if not self._launched:  # Some drivers compile a kernel at its first launch.
+            self._launched = True
+            return process.call_driver(lambda: self.enqueue(queue, events, sharers))
+        if sharers > 1 and self.plan.counters:
+            [(kernel, (threads,), group)] = self._launches
+            share = -(-self._device.info.compute_units // sharers) * group[0]
+            return events.append(cl.enqueue_nd_range_kernel(queue, kernel, (min(threads, share),), group))
+        for number, batch in enumerate(self._batches):
+            if number:
+                queue.flush()
+            for kernel, size, group in batch:
+                events.append(cl.enqueue_nd_range_kernel(queue, kernel, size, group))
+        return None
+
+    def run(self, inputs: Sequence[memoryview], outputs: Iterable[memoryview]) -> None:
+        """Runs one inference and waits for it. If a command fails, it raises LiteclError.
+
+        `outputs` is not iterated until the device is at work. After a failure, only those that lie in the
+        slots of `transfers` have been written.
+        """
+        if self._launched:
+            self._run(inputs, outputs)
+        elif self.plan.launches:
+            process.call_driver(lambda: self._run(inputs, outputs))
+
+    def _run(self, inputs: Sequence[memoryview], outputs: Iterable[memoryview]) -> None:
+        transfers = self.transfers
         try:
-            sending = self._transfers.send(inputs)
-            for number, batch in enumerate(self._batches):
-                if number:
-                    queue.flush()
-                for kernel, threads, group in batch:
-                    enqueue(queue, kernel, threads, group)
-            self._transfers.receive(outputs)
-            del sending
-        except cl.Error as error:
-            raise LiteclError(f"{self._device.info.name} could not run the model: {error}") from error
+            events = transfers.send(inputs)
+            self.use(transfers.input_buffers, transfers.output_buffer)
+            self.enqueue(transfers.queue, events)
+            transfers.receive(outputs, events)
+        except BaseException as error:
+            with contextlib.suppress(cl.Error):
+                transfers.queue.finish()  # No copy may reach the host's tensors after the call.
+                transfers.to_host([])
+            if isinstance(error, cl.Error | CommandFailed):
+                raise failure_of(self._device.info, "run the model", error) from error
+            raise
 
-    def stamps(self) -> Array:
-        """A row for each ticket of the last run. `Counters` says what is in it."""
-        assert self.plan.counters and self.plan.counters.stamps
-        rows = np.empty((self.plan.counters.tickets, Counters.STAMP // 8), np.int64)
-        with driver_errors(self._device.info, "time the model"):
-            edge = self._memory.region(Region(EDGE))
-            cl.enqueue_copy(self._queue, rows, edge, src_offset=self.plan.counters.stamps.offset)
-        return rows
+    def timestamps(self) -> Array:
+        """Returns a row for each task of a megakernel's last `run`. `TaskCounters` describes the columns."""
+        assert self.plan.counters and self.plan.counters.timestamps
+        span = self.plan.counters.timestamps
+        words = np.frombuffer(self.transfers.output_bytes[span.offset : span.end], np.int64)
+        return words.reshape(self.plan.counters.tasks, -1).copy()
 
     def time_launches(self, repeats: int) -> list[float]:
-        """Each launch's time on the device, in seconds, on whatever inputs its memory holds."""
-        assert not self.plan.counters, "only `run` resets them"
+        """Returns each launch's time on the device, in seconds, on the inputs of the last `run`."""
+        transfers = self.transfers
         with driver_errors(self._device.info, "time the model"):
-            times = time_launches(self._device, self._launches, self._quirks, repeats)
+            events = transfers.send([slot.view for slot in transfers.inputs])
+            self.use(transfers.input_buffers, transfers.output_buffer)
+            try:
+                transfers.queue.finish()
+                times = time_launches(self._device, self._launches, self._quirks, repeats)
+            finally:
+                transfers.to_host(events)
             if Quirk.EVENTS_LEAK in self._quirks:
                 self._bind_all()
         return times

@@ -9,27 +9,29 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
-from litecl.device.quirks import Quirk
-from litecl.runtime.device import Device
+from litecl.opencl.device import Device
+from litecl.opencl.events import check
+from litecl.target.quirks import Quirk
 
-BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]  # a kernel with its arguments set, threads, group
+# A kernel with its arguments set, the global size and the local size.
+BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
 
 _HEAD_START = """
-__kernel void head_start(__global float* sink, const int turns) {
+__kernel void head_start(__global float* sink, const int iterations) {
   float x = 1.0f;
-  for (int i = 0; i < turns; ++i) x = x * 0.5f + (float)i;
+  for (int i = 0; i < iterations; ++i) x = x * 0.5f + (float)i;
   *sink = x;
 }
 """
-_TURNS_FOR_A_LAUNCH = 15_000  # some 30 microseconds on a fast GPU
-_MOST_TURNS = 3_000_000
+_ITERATIONS_PER_LAUNCH = 15_000  # some 30 microseconds on a fast GPU
+_MOST_ITERATIONS = 3_000_000
 _LAUNCHES_BETWEEN_WAITS = 8
 
 
 def time_launches(
     device: Device, launches: Sequence[BoundLaunch], quirks: frozenset[Quirk], repeats: int
 ) -> list[float]:
-    """Each launch's median time in seconds, when all run in turn as in an inference."""
+    """Returns each launch's median time in seconds, when all run in order as in an inference."""
     if Quirk.NO_PROFILING_QUEUE in quirks:
         queue = cl.CommandQueue(device.context)
         rounds = [[_by_the_clock(queue, launch) for launch in launches] for _ in range(repeats)]
@@ -62,7 +64,7 @@ def _by_events(
         sink = cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, 4)
         head_start = cl.Kernel(device.utility(_HEAD_START), "head_start")
         head_start.set_arg(0, sink)
-        head_start.set_arg(1, np.int32(min(_TURNS_FOR_A_LAUNCH * len(launches), _MOST_TURNS)))
+        head_start.set_arg(1, np.int32(min(_ITERATIONS_PER_LAUNCH * len(launches), _MOST_ITERATIONS)))
         cl.enqueue_nd_range_kernel(queue, head_start, (1,), None)
     events = []
     for number, launch in enumerate(launches, 1):
@@ -70,4 +72,5 @@ def _by_events(
         if wait and number % _LAUNCHES_BETWEEN_WAITS == 0:
             events[-1].wait()
     queue.finish()
+    check(events)
     return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

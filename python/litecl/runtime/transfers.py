@@ -1,163 +1,140 @@
-"""Moves a plan's inputs and outputs between the host's tensors and the device."""
+"""Holds the inputs and outputs of an executable that a host invokes, and moves them across the bus."""
 
 from __future__ import annotations
 
-import itertools
-import os
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple, cast
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from litecl.errors import GaveUp
-from litecl.graph.tensor import Array
-from litecl.plan import Counters, Plan, Span
-from litecl.runtime.crew import Crew
+from litecl._shim import HostMemory
+from litecl.opencl.device import Device
+from litecl.opencl.events import check, wait_for
+from litecl.plan import OUTPUT_BUFFER, Plan
+from litecl.runtime import host_memory
+from litecl.runtime.allocation import packed
+from litecl.runtime.copy_pool import copy
 
-_ZEROED_COUNTERS = memoryview(bytes(Counters.SIZE))
-_MOST_THREADS = 4
-# The fewest bytes that pay for a thread. For an input, the device waits while the thread wakes up.
-_INPUT_PIECE, _OUTPUT_PIECE = 2 << 20, 1 << 20
-
-
-def _check(counters: Counters, content: memoryview) -> None:
-    if content[Counters.DONE :].cast("i")[0] != counters.tickets:
-        raise GaveUp("a work group gave up waiting for an earlier layer")
+LARGE = 32 << 10  # the bytes from which a tensor is worth a transfer of its own, and is not staged
+# A host lets a program write to a tensor that it has resized and not yet allocated. If the tensor lies in
+# litecl's memory, the write must land somewhere, so that memory is followed by spare address space.
+_LEAST_SPARE, _SPARE_FACTOR = 1 << 30, 16
 
 
-class DirectTransfers:
-    """For a device that shares the host's memory, where staging would only add a copy."""
+class HostSlot(NamedTuple):
+    """Describes the host memory from which the device takes an input, or to which it gives an output."""
 
-    def __init__(self, queue: cl.CommandQueue, edge: cl.Buffer, plan: Plan) -> None:
-        self._queue, self._edge, self._plan = queue, edge, plan
-        # Intel's CPU runtime keeps a record for ever of each host address in a copy that does not block.
-        self._blocks = bool(queue.device.type & cl.device_type.CPU)
-
-    def send(self, inputs: Sequence[memoryview]) -> object:
-        """Returns events. Dropping them waits for the copies, so hold them until the outputs are back."""
-        parts = list(zip(inputs, self._plan.inputs, strict=True))
-        if counters := self._plan.counters:
-            parts.append((_ZEROED_COUNTERS, counters.span))
-        return [
-            cl.enqueue_copy(self._queue, self._edge, data, dst_offset=span.offset, is_blocking=self._blocks)
-            for data, span in parts
-            if span.size
-        ]
-
-    def receive(self, outputs: Sequence[memoryview]) -> None:
-        """Writes nothing if the launch gave up."""
-        if counters := self._plan.counters:
-            content = memoryview(bytearray(Counters.SIZE))
-            cl.enqueue_copy(self._queue, content, self._edge, src_offset=counters.span.offset)
-            _check(counters, content)
-        copies = [
-            cl.enqueue_copy(self._queue, data, self._edge, src_offset=span.offset, is_blocking=self._blocks)
-            for data, span in zip(outputs, self._plan.outputs, strict=True)
-            if span.size
-        ]
-        self._queue.finish()
-        del copies
+    view: memoryview
+    address: int
+    room: int  # how many bytes may be written from `address` on, or 0 if no host's tensor should lie here
 
 
-class _Piece(NamedTuple):
-    """What one thread moves."""
+class PinnedMirror:
+    """Pairs a buffer on a discrete GPU with pinned host memory, and copies between them."""
 
-    offset: int  # in the device's buffer
-    memory: Array
-    runs: list[tuple[int, slice, Array]]  # a tensor's number, some of its bytes, and their place in `memory`
+    def __init__(self, device: Device, queue: cl.CommandQueue, size: int, spare: int) -> None:
+        self._queue, self._pinned = queue, host_memory.PinnedMemory(device, size, spare)
+        self.memory, self._bytes = self._pinned.memory, self._pinned.bytes[:size]
+        self.buffer = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size)
 
+    def to_device(self, events: list[cl.Event], as_input: bool) -> None:
+        if as_input:
+            events.append(cl.enqueue_copy(self._queue, self.buffer, self._bytes, is_blocking=False))
 
-class _Staging:
-    """Pinned host memory that mirrors some neighbouring spans, and the counters beside them."""
-
-    def __init__(
-        self, queue: cl.CommandQueue, spans: Sequence[Span], counters: Counters | None, piece_bytes: int
-    ) -> None:
-        covered = [*spans, *([counters.span] if counters else [])]
-        self.offset = min((span.offset for span in covered), default=0)
-        self.size = max((span.end for span in covered), default=0) - self.offset
-        buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, self.size or 1)
-        access = cast("cl.map_flags", cl.map_flags.READ | cl.map_flags.WRITE)
-        self.memory: Array = cl.enqueue_map_buffer(
-            queue, buffer, access, 0, (self.size or 1,), np.dtype("u1")
-        )[0]
-        self.parts = [self.part(span).data for span in spans]
-        self.counters = self.part(counters.span).data if counters else memoryview(b"")
-        if counters:
-            self.counters[:] = _ZEROED_COUNTERS
-        count = max(1, min(self.size // piece_bytes, _MOST_THREADS, len(os.sched_getaffinity(0))))
-        edges = [self.offset + self.size * number // count // 64 * 64 for number in range(count)]
-        self.pieces = [
-            self._piece(spans, *ends) for ends in itertools.pairwise([*edges, self.offset + self.size])
-        ]
-
-    def part(self, span: Span) -> Array:
-        return self.memory[span.offset - self.offset :][: span.size]
-
-    def _piece(self, spans: Sequence[Span], start: int, end: int) -> _Piece:
-        runs = []
-        for number, span in enumerate(spans):
-            first, last = max(span.offset, start), min(span.end, end)
-            if first < last:
-                within = slice(first - span.offset, last - span.offset)
-                runs.append((number, within, self.part(Span(first, last - first))))
-        return _Piece(start, self.part(Span(start, end - start)), runs)
+    def to_host(self, events: list[cl.Event], as_input: bool) -> None:
+        if not as_input:
+            events.append(cl.enqueue_copy(self._queue, self._bytes, self.buffer, is_blocking=False))
 
 
-class PinnedTransfers:
-    """For a device with memory of its own: one copy each way, from memory that it can reach directly.
+class SharedMirror:
+    """Holds a buffer over host memory, for a device that shares it. The buffer is mapped between runs."""
 
-    A large one goes in pieces, each with a thread, so that the host's copies overlap the device's.
+    def __init__(self, device: Device, queue: cl.CommandQueue, size: int, spare: int) -> None:
+        self._queue, self.memory = queue, host_memory.allocate(size, spare)
+        self.buffer = host_memory.buffer_over(device, self.memory)
+        self._mapping: Any = None
+        events: list[cl.Event] = []
+        self.to_host(events, as_input=False)
+        check(events)
+
+    def to_device(self, events: list[cl.Event], as_input: bool) -> None:
+        mapping, self._mapping = self._mapping, None
+        if mapping:
+            events.append(mapping.release(self._queue))
+
+    def to_host(self, events: list[cl.Event], as_input: bool) -> None:
+        if not self._mapping:
+            access = host_memory.READ_AND_WRITE
+            self._mapping, event = host_memory.map_whole(self._queue, self.buffer, access, not as_input)
+            events.append(event)
+
+
+def mirror_for(device: Device, queue: cl.CommandQueue, size: int, large: bool) -> PinnedMirror | SharedMirror:
+    spare = max(_LEAST_SPARE, _SPARE_FACTOR * size) if large else 0
+    if device.info.unified_memory:
+        with contextlib.suppress(cl.Error):  # a driver may refuse to use the host's memory
+            return SharedMirror(device, queue, size, spare)
+    return PinnedMirror(device, queue, size, spare)
+
+
+def _slot(memory: HostMemory, offset: int, size: int) -> HostSlot:
+    view = np.frombuffer(memory, np.uint8, size, offset).data
+    return HostSlot(
+        view, memory.address + offset, size + memory.spare if memory.spare and size >= LARGE else 0
+    )
+
+
+class Transfers:
+    """Gives each large input a transfer of its own. The small ones share one, and so do all outputs.
+
+    A tensor that already lies in its slot is not copied on the host.
     """
 
-    def __init__(self, queue: cl.CommandQueue, edge: cl.Buffer, plan: Plan) -> None:
-        self._queue, self._edge, self._counters = queue, edge, plan.counters
-        self._in = _Staging(queue, plan.inputs, plan.counters, _INPUT_PIECE)
-        self._out = _Staging(queue, plan.outputs, plan.counters, _OUTPUT_PIECE)
-        self._crew = Crew(max(len(self._in.pieces), len(self._out.pieces)) - 1)
+    def __init__(self, device: Device, plan: Plan) -> None:
+        self.queue, self._plan = cl.CommandQueue(device.context), plan
+        groups = [[number] for number, size in enumerate(plan.inputs) if size >= LARGE]
+        groups.append([number for number, size in enumerate(plan.inputs) if size < LARGE])
+        self._mirrors, places = [], {}
+        for group in filter(None, groups):
+            sizes = [plan.inputs[number] for number in group]
+            offsets, end = packed(sizes, device.info)
+            self._mirrors.append(mirror := mirror_for(device, self.queue, end, sizes[0] >= LARGE))
+            for number, offset, size in zip(group, offsets, sizes, strict=True):
+                buffer = mirror.buffer.get_sub_region(offset, end - offset) if offset else mirror.buffer
+                places[number] = buffer, _slot(mirror.memory, offset, size)
+        self.input_buffers = [places[number][0] for number in range(len(places))]
+        self.inputs = [places[number][1] for number in range(len(places))]
 
-    def send(self, inputs: Sequence[memoryview]) -> object:
+        large = any(span.size >= LARGE for span in plan.outputs)
+        self._output = mirror_for(device, self.queue, plan.buffers[OUTPUT_BUFFER], large)
+        self.output_buffer, self.output_bytes = self._output.buffer, memoryview(self._output.memory)
+        self.outputs = [_slot(self._output.memory, span.offset, span.size) for span in plan.outputs]
+
+    def send(self, inputs: Sequence[memoryview]) -> list[cl.Event]:
         """Returns events. Dropping them waits for the copies, so hold them until the outputs are back."""
-        if not self._in.size:
-            return None
-        if self._in.pieces[1:]:
-            events: list[cl.Event] = []
-            self._crew.run([partial(self._send_piece, piece, inputs, events) for piece in self._in.pieces])
-            return events
-        for part, data in zip(self._in.parts, inputs, strict=True):
-            part[:] = data
-        return cl.enqueue_copy(self._queue, self._edge, self._in.memory, is_blocking=False)
+        events: list[cl.Event] = []
+        for slot, data in zip(self.inputs, inputs, strict=True):
+            if data is not slot.view:
+                copy(slot.view, data)
+        for mirror in self._mirrors:
+            mirror.to_device(events, True)
+        self._output.to_device(events, False)
+        return events
 
-    def _send_piece(self, piece: _Piece, inputs: Sequence[memoryview], events: list[cl.Event]) -> None:
-        for number, within, place in piece.runs:
-            place[:] = np.frombuffer(inputs[number][within], np.uint8)  # NumPy releases the GIL
-        events.append(
-            cl.enqueue_copy(self._queue, self._edge, piece.memory, dst_offset=piece.offset, is_blocking=False)
-        )
+    def receive(self, outputs: Iterable[memoryview], events: list[cl.Event]) -> None:
+        """Waits for the outputs. After a failed command or a timeout, it copies none out of its slot."""
+        self._events = events  # This releases the last run's while the device works.
+        moves = [(data, x.view) for x, data in zip(self.outputs, outputs, strict=True) if data is not x.view]
+        self.to_host(events)
+        wait_for(events)
+        if counters := self._plan.counters:
+            counters.check(self.output_bytes, counters.report.offset)
+        for data, view in moves:
+            copy(data, view)
 
-    def receive(self, outputs: Sequence[memoryview]) -> None:
-        """Writes nothing if the launch gave up."""
-        if self._out.pieces[1:]:
-            tasks = []
-            for piece in self._out.pieces:
-                arrival = cl.enqueue_copy(
-                    self._queue, piece.memory, self._edge, src_offset=piece.offset, is_blocking=False
-                )
-                tasks.append(partial(self._receive_piece, piece, arrival, outputs))
-            self._queue.flush()
-            self._crew.run(tasks)  # the threads wake up while the device works
-            return
-        cl.enqueue_copy(self._queue, self._out.memory, self._edge, src_offset=self._out.offset)
-        if self._counters:
-            _check(self._counters, self._out.counters)
-        for part, data in zip(self._out.parts, outputs, strict=True):
-            data[:] = part
-
-    def _receive_piece(self, piece: _Piece, arrival: cl.Event, outputs: Sequence[memoryview]) -> None:
-        arrival.wait()
-        if self._counters:  # they came with the first piece
-            _check(self._counters, self._out.counters)
-        for number, within, place in piece.runs:
-            np.frombuffer(outputs[number][within], np.uint8)[:] = place
+    def to_host(self, events: list[cl.Event]) -> None:
+        for mirror in self._mirrors:
+            mirror.to_host(events, True)
+        self._output.to_host(events, False)

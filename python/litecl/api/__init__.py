@@ -1,0 +1,1 @@
+"""This package has `Model`, and the classes that go with it."""

@@ -1,0 +1,121 @@
+"""Holds the stock interpreter behind a `Model`, which runs what cannot go straight to the device."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from litecl.api.compiled import Compiled
+from litecl.api.signature import Entry, entries_of
+from litecl.api.tensor import read_only
+from litecl.delegate.delegate import LoadedDelegate
+from litecl.errors import LiteclError
+from litecl.ir.tensor import Array, Shape
+from litecl.util import forks
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+class Host:
+    """Lets one thread at a time use the interpreter."""
+
+    def __init__(self, model: Source, options: Mapping[str, object]) -> None:
+        if isinstance(model, bytes | bytearray | memoryview):
+            self._source: dict[str, Any] = {"model_content": bytes(model)}
+            self._name = "these bytes"
+        elif isinstance(model, str | os.PathLike):
+            with Path(model).open("rb") as file:  # `reset` needs this file, whatever becomes of its path
+                weakref.finalize(self, os.close, descriptor := os.dup(file.fileno()))
+            self._source, self._name = {"model_path": f"/proc/self/fd/{descriptor}"}, os.fspath(model)
+        else:
+            raise TypeError(f"a model must be a path or bytes, not {type(model).__name__}")
+        self._loaded = LoadedDelegate(options)
+        self.delegate = self._loaded._delegate
+        self.delegate_address = self._loaded._get_native_delegate_pointer()
+        self._lock = threading.RLock()
+        self._open()
+        main, details = self._reports.get(0), self._interpreter.get_output_details()
+        if main and not main.is_whole and not all(len(x["shape"]) for x in details):
+            # A file may leave a custom operator's shapes to its kernel.
+            with contextlib.suppress(RuntimeError):
+                self._interpreter.allocate_tensors()
+        self.entries = entries_of(self._interpreter)
+        forks.protect(self)
+
+    def _open(self) -> None:
+        earlier = self.delegate.reports
+        try:
+            self._interpreter = Interpreter(**self._source, experimental_delegates=[self._loaded])
+        except ValueError as error:
+            raise ValueError(f"{self._name} cannot be loaded as a .tflite model: {error}") from None
+        except RuntimeError as error:
+            raise LiteclError(str(error).strip()) from None
+        self._reports = {x.subgraph: x for x in self.delegate.reports if x not in earlier}
+        self._shapes: dict[int, list[Shape]] = {}  # for which each subgraph is allocated
+        self._state: dict[int, dict[int, Array]] = {}  # of those that have lost their allocation
+        self._used = False
+
+    def reset(self) -> None:
+        """Opens the model anew, since nothing else resets resource variables. Its plans are kept."""
+        with self._lock:
+            if self._used:
+                self._open()
+
+    def compile(self, entry: Entry, shapes: Sequence[Shape]) -> Compiled | None:
+        """Compiles a signature that is one partition with no state. For any other it returns None."""
+        with self._lock:
+            report = self._reports.get(entry.subgraph)
+            inputs, outputs = ([x.index for x in ports] for ports in (entry.inputs, entry.outputs))
+            partitions = list(report.partitions.values()) if report and report.is_whole else []
+            if len(partitions) != 1 or not partitions[0].maps(inputs, outputs):
+                return None
+            prepared, results = partitions[0].compile_for(dict(zip(inputs, shapes, strict=True)))
+        return Compiled(
+            self.delegate.engine,
+            prepared.graph,
+            prepared.executable,
+            [inputs.index(index) for index in prepared.sent],
+            [results[index] for index in outputs],
+            [message for _, message in prepared.faults],
+        )
+
+    def invoke(self, entry: Entry, values: Sequence[Array]) -> list[Array]:
+        with self._lock:
+            self._used = True
+            # Only the interpreter's wrapper can set a tensor of any subgraph.
+            wrapper, number = self._interpreter._interpreter, entry.subgraph
+            try:
+                self._allocate(wrapper, entry, [x.shape for x in values])
+                for port, value in zip(entry.inputs, values, strict=True):
+                    wrapper.SetTensor(port.index, value, number)
+                wrapper.Invoke(number)
+                return [read_only(np.asarray(wrapper.GetTensor(x.index, number))) for x in entry.outputs]
+            except RuntimeError as error:
+                message = str(error).strip()
+        # Without the first error, whose traceback would keep the interpreter in use.
+        raise LiteclError(message)
+
+    def _allocate(self, wrapper: Any, entry: Entry, shapes: list[Shape]) -> None:
+        """Resizes a subgraph's inputs, and keeps its recurrent state, which an allocation zeroes."""
+        number = entry.subgraph
+        if shapes == self._shapes.get(number):
+            return
+        if number in self._shapes:
+            variables = self._reports[number].variables if number in self._reports else ()
+            self._state[number] = {index: wrapper.GetTensor(index, number) for index in variables}
+            del self._shapes[number]
+        for port, shape in zip(entry.inputs, shapes, strict=True):
+            wrapper.ResizeInputTensor(port.index, np.array(shape, np.int32), False, number)
+        wrapper.AllocateTensors(number)
+        for index, value in self._state.get(number, {}).items():
+            wrapper.SetTensor(index, value, number)
+        self._shapes[number] = shapes
+        self._state.pop(number, None)

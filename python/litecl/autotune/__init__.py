@@ -1,0 +1,1 @@
+"""This package times kernel variants on the device, and stores the winners."""

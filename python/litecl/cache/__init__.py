@@ -1,0 +1,1 @@
+"""This package keeps plans and compiled programs on disk."""

@@ -1,0 +1,149 @@
+"""Writes a megakernel: one kernel for a whole plan, whose work groups synchronise through counters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from litecl.codegen.launch import Chain, Kernel, Places, Signature, named_kernel
+from litecl.codegen.storage import Storage
+from litecl.ir.tensor import Tensor
+from litecl.plan import ARENA_UNIT, TaskCounters, Weight, WeightBuffer
+from litecl.target.info import DeviceInfo
+
+MOST_POLLS = 1 << 20  # about a second on a GPU, where a whole megakernel needs a millisecond
+# Weights of up to this many bytes are copied into one buffer. Each larger one is an argument of its own.
+LARGEST_PACKED_WEIGHT = 1 << 20
+_ALIGNMENT = 256
+_MOST_ENTRIES = 200  # in one dispatch function, whose time to assemble grows faster than its length
+
+
+class _Pointer(NamedTuple):
+    """Holds a base and an offset, which only the called function adds.
+
+    Otherwise a compiler would compute all the sums early, and spill registers.
+    """
+
+    base: str
+    offset: int
+
+
+class _Memory:
+    """Finds each tensor as an offset from one of the kernel's parameters, and packs the small weights."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._gathered: dict[object, tuple[Weight, int]] = {}
+        self._gathered_bytes = 0
+        self.signature = Signature(places)
+        self._weights = self.signature.parameter(
+            WeightBuffer, "__global char*", "weights", WeightBuffer((), 0)
+        )
+
+    def activation(self, tensor: Tensor) -> _Pointer:
+        place = self._places(tensor)
+        assert isinstance(place, tuple)
+        return _Pointer(self.signature.parameter(place[0], "__global char*", "arena", place[0]), place[1])
+
+    def pointer(self, tensor: Tensor, storage: Storage) -> _Pointer:
+        if not tensor.is_constant:
+            return self.activation(tensor)
+        weight = Weight(tensor, storage.dtype)
+        if weight.nbytes > LARGEST_PACKED_WEIGHT:
+            return _Pointer(self.signature.parameter(weight.key, "__global char*", "weight", weight), 0)
+        if weight.key not in self._gathered:
+            self._gathered[weight.key] = (weight, self._gathered_bytes)
+            self._gathered_bytes += weight.nbytes + -weight.nbytes % _ALIGNMENT
+        return _Pointer(self._weights, self._gathered[weight.key][1])
+
+    @property
+    def gathered(self) -> WeightBuffer:
+        return WeightBuffer(tuple(self._gathered.values()), self._gathered_bytes)
+
+
+class _Kind(NamedTuple):
+    """Describes the code of a chain, which equal chains share. Its parameters are p0, p1 and so on."""
+
+    types: tuple[str, ...]
+    calls: tuple[str, ...]
+    tiles: int
+    tasks: int
+
+
+class _Entry(NamedTuple):
+    """Describes the tasks of one chain."""
+
+    kind: int  # the index of its `_Kind`
+    needs: int  # how many tasks must be done before these start
+    first: int  # the number of its first task
+    pointers: list[_Pointer]
+
+
+def _section(entries: Sequence[_Entry]) -> dict[str, object]:
+    return {"entries": entries, "bases": sorted({x.base for entry in entries for x in entry.pointers})}
+
+
+def _kind(chain: Chain, tasks: int) -> _Kind:
+    types: list[str] = []
+    calls = []
+    for function in chain:
+        calls.append(
+            f"{function.name}({', '.join(f'p{len(types) + i}' for i in range(len(function.tensors)))}"
+        )
+        types += [storage.parameter(x is function.destination) for x, storage in function.tensors.items()]
+    return _Kind(tuple(types), tuple(calls), chain[0].tiles, tasks)
+
+
+def task_count(chain: Chain, device: DeviceInfo) -> int:
+    """Returns a chain's number of tasks: at most one for each compute unit, with about equal tiles each."""
+    return math.ceil(chain[0].tiles / math.ceil(chain[0].tiles / device.compute_units))
+
+
+def write_megakernel(
+    levels: Sequence[Sequence[Chain]],
+    places: Places,
+    counters: Tensor,
+    report: Tensor,
+    timestamps: Tensor,
+    device: DeviceInfo,
+) -> tuple[Kernel, list[int]]:
+    """Returns the kernel, and a list of each tile function's first task followed by the number of tasks.
+
+    The chains of a dependency level need only those of earlier levels. The kernel records times in
+    `timestamps` unless that is empty.
+    """
+    memory = _Memory(places)
+    kinds: dict[_Kind, int] = {}  # layers that are alike share their code
+    entries: list[_Entry] = []
+    firsts: list[int] = []
+    total = 0
+    for level in levels:
+        needs = total
+        for chain in level:
+            tasks = task_count(chain, device)
+            kind = kinds.setdefault(_kind(chain, tasks), len(kinds))
+            pointers = [memory.pointer(*held) for function in chain for held in function.tensors.items()]
+            entries.append(_Entry(kind, needs, total, pointers))
+            firsts += [total] * len(chain)
+            total += tasks
+
+    kernel = named_kernel(
+        Path(__file__).with_suffix(".cl"),
+        tuple(function for level in levels for chain in level for function in chain),
+        memory.signature,
+        groups=min(device.compute_units, total),  # a second group on a unit would only unbalance the levels
+        least_scratch=1,
+        control=memory.activation(counters),
+        report=memory.activation(report),
+        timestamps=timestamps.size and memory.activation(timestamps),
+        done_offset=TaskCounters.DONE,
+        sections=[_section(entries[i : i + _MOST_ENTRIES]) for i in range(0, len(entries), _MOST_ENTRIES)],
+        kinds=list(kinds),
+        unit=ARENA_UNIT,
+        total=total,
+        most_polls=MOST_POLLS,
+    )
+    return replace(kernel, arguments=(memory.gathered, *kernel.arguments[1:])), [*firsts, total]

@@ -1,0 +1,85 @@
+"""Assembles tile functions into a Plan: it schedules them, places their tensors and writes the launches."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from litecl.codegen.launch import Kernel, write_kernel, write_program
+from litecl.codegen.megakernel import task_count, write_megakernel
+from litecl.compiler import schedule
+from litecl.compiler.lowering import Lowered
+from litecl.compiler.memory.layout import lay_out
+from litecl.errors import LimitExceeded
+from litecl.ir.tensor import INT32, UINT8, Tensor, placeholder
+from litecl.plan import COUNTER_BUFFER, Launch, Plan, Resources, Span, TaskCounters, input_buffer
+from litecl.target.features import Merging
+
+
+def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: bool = False) -> Plan:
+    """Returns the plan, or raises LimitExceeded. With `in_turn`, no two functions run side by side."""
+    device, inputs = lowered.device, lowered.graph.inputs
+    side_by_side = merging >= Merging.INDEPENDENT and not in_turn
+    bundles = lowered.bundles() if side_by_side else schedule.one_each(lowered.functions)
+    megakernel = (
+        merging is Merging.MEGAKERNEL and lowered.target.megakernel and lowered.suits_megakernel(bundles)
+    )
+
+    # A megakernel's report and timestamps follow the outputs. In any other plan they are empty.
+    levels = [bundle.chains for bundle in bundles]
+    timed = sum(
+        task_count(chain, device) for level in levels for chain in level if megakernel and timestamped
+    )
+    counters, report = placeholder((TaskCounters.SIZE,), UINT8), placeholder((1 * megakernel,), INT32)
+    timestamps = placeholder((TaskCounters.TIMESTAMP_BYTES * timed,), UINT8)
+    forms = {tensor: storage.image or storage.dtype for tensor, storage in lowered.intermediates.items()}
+    apart = {tensor: input_buffer(number) for number, tensor in enumerate(inputs)} | {
+        counters: COUNTER_BUFFER
+    }
+    outputs = [*lowered.outputs, report, timestamps]
+    layout = lay_out([bundle.tensors for bundle in bundles], apart, outputs, forms, device)
+
+    def span(tensor: Tensor) -> Span:
+        return Span(layout.dense[tensor][1], tensor.nbytes)
+
+    if megakernel:
+        kernel, (*firsts, tasks) = write_megakernel(
+            levels, layout.place, counters, report, timestamps, device
+        )
+        control = TaskCounters(span(report), tasks, tuple(firsts), span(timestamps) if timestamped else None)
+        kernels, resources = [kernel], [Resources(len(kernel.arguments))]
+    else:
+        # On a CPU a work group is a function call, and many small ones cost more than their work.
+        most_groups = 8 * device.compute_units if device.is_cpu else None
+        kernels = [write_kernel(bundle.chains, layout.place, most_groups) for bundle in bundles]
+        control, resources = None, [bundle.resources for bundle in bundles]
+
+    features = layout.features.union(*(function.features for function in lowered.functions))
+    plan = Plan(
+        source=write_program(kernels, features),
+        launches=tuple(_launch(*pair, lowered) for pair in zip(kernels, resources, strict=True)),
+        buffers=layout.buffers,
+        inputs=tuple(x.nbytes for x in inputs),
+        outputs=tuple(map(span, lowered.outputs)),
+        lifetimes=layout.lifetimes,
+        arena_bytes=layout.arena_bytes,
+        storages=dict(Counter(x.kind for x in (*lowered.io.values(), *lowered.intermediates.values()))),
+        features=features,
+        quirks=lowered.target.quirks,
+        counters=control,
+        slots=tuple(slot._replace(tensor=lowered.kernels[x].step.tensor) for x, slot in layout.slots.items()),
+    )
+    if need := plan.unmet_need(device):
+        raise LimitExceeded(f"the model needs {need}, which is past the limit of {device.name}")
+    return plan
+
+
+def _launch(kernel: Kernel, resources: Resources, lowered: Lowered) -> Launch:
+    return Launch(
+        kernel=kernel.name,
+        groups=kernel.groups,
+        group_size=kernel.functions[0].threads,
+        arguments=kernel.arguments,
+        local_memory=kernel.scratch,
+        resources=resources,
+        steps=tuple(lowered.kernels[function.destination].step for function in kernel.functions),
+    )

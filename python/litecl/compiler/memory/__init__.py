@@ -1,0 +1,1 @@
+"""This package gives each intermediate tensor a place in device memory, by its lifetime."""

@@ -1,0 +1,59 @@
+"""Compiles a graph into a Plan. It is a pure function of the graph, the device's facts and the options."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from litecl.compiler.assembly import assemble
+from litecl.compiler.lowering import Lowered, lower
+from litecl.compiler.problems import match_fused_ops
+from litecl.compiler.selection import Choices, select
+from litecl.ir.tensor import Graph
+from litecl.kernels.variant import Problem, Variant
+from litecl.options import Options
+from litecl.plan import Plan
+from litecl.target.features import Merging, merging_of
+from litecl.target.info import DeviceInfo
+from litecl.target.target import Target, target_of
+
+
+def compile_graph(
+    graph: Graph,
+    device: DeviceInfo,
+    options: Options,
+    choices: Choices | None = None,
+    merging: Merging = Merging.MEGAKERNEL,
+    timestamped: bool = False,
+) -> Plan:
+    """Returns the plan for `device`, with the variants that tuning has chosen in `choices`.
+
+    `merging` limits what may share a launch, for a plan that will run on a less capable device.
+    A `timestamped` megakernel records when it works on each task.
+    """
+    merging = Merging.NONE if device.is_cpu else min(merging, merging_of(device))
+    return assemble(lower_model(graph, device, options, choices or {}), merging, timestamped)
+
+
+def lower_model(graph: Graph, device: DeviceInfo, options: Options, choices: Choices) -> Lowered:
+    """Chooses kernels for a megakernel, and chooses again if the model turns out to need separate launches.
+
+    The `merging` of `compile_graph` plays no part, so a plan gives the same bits when it is split.
+    """
+    target = target_of(device, options.precision, options.storage)
+    lowered = _lower_for(graph, device, target, choices)
+    if target.megakernel and not lowered.suits_megakernel(lowered.bundles()):
+        return _lower_for(graph, device, replace(target, megakernel=False), choices)
+    return lowered
+
+
+def _lower_for(graph: Graph, device: DeviceInfo, target: Target, choices: Choices) -> Lowered:
+    chosen: dict[Hashable, Variant] = {}
+
+    def choose(problem: Problem) -> Variant:
+        if problem.kind not in chosen:  # networks repeat their layers
+            chosen[problem.kind] = select(problem, choices)
+        return chosen[problem.kind].for_problem(problem)
+
+    *_, fused = match_fused_ops(graph, device, target).values()
+    return lower(fused, device, target, choose)

@@ -1,0 +1,89 @@
+"""Packs tile functions into few launches, since a launch costs more than a small layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from litecl.codegen.megakernel import LARGEST_PACKED_WEIGHT
+from litecl.codegen.tile_function import TileFunction
+from litecl.ir.tensor import Input, Tensor
+from litecl.plan import Resources
+from litecl.target.info import DeviceInfo
+
+# If the mean dependency level is estimated to take longer, the host keeps up with separate launches.
+_LONGEST_LEVEL_NS = 25_000
+_FEWEST_LEVELS = 4
+_LONGEST_CHAIN = 16  # each tile function of a chain is compiled anew, however many are alike
+
+
+@dataclass
+class Bundle:
+    """Holds the chains that run side by side in one launch, or in one dependency level of a megakernel."""
+
+    threads: int
+    chains: list[list[TileFunction]] = field(default_factory=list)
+    resources: Resources = field(default_factory=Resources)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for chain in self.chains for function in chain for tensor in function.tensors]
+
+    def has_room(self, function: TileFunction, device: DeviceInfo) -> bool:
+        return function.threads == self.threads and not self.resources.plus(function.resources).excess(device)
+
+
+def one_each(functions: Sequence[TileFunction]) -> list[Bundle]:
+    return [Bundle(function.threads, [[function]], function.resources) for function in functions]
+
+
+def pack(functions: Sequence[TileFunction], device: DeviceInfo, small: int) -> list[Bundle]:
+    """Packs `functions`, which must come in dependency order, into bundles.
+
+    A function of at most `small` tiles joins the first bundle with room after those that it needs. A larger
+    one gains nothing from sharing a launch and would only keep its result alive for longer, so it stays in
+    order. A function of one tile that needs another such function follows it in the same work group, unless
+    the tensor between them is an image, which no kernel may both write and read.
+    """
+    bundles: list[Bundle] = []
+    writers: dict[Tensor, tuple[int, list[TileFunction]]] = {}  # the launch and the chain
+    for function in functions:
+        needs = {tensor: writers[tensor] for tensor in function.tensors if tensor in writers}
+        latest = max((number for number, _ in needs.values()), default=-1)
+        fresh = [tensor for tensor, (number, _) in needs.items() if number == latest]
+        chain = needs[fresh[0]][1] if fresh else []
+        continues = function.tiles == 1 and 0 < len(chain) < _LONGEST_CHAIN and chain[0].tiles == 1
+        follows = continues and bundles[latest].has_room(function, device)
+        if follows and all(
+            needs[tensor][1] is chain and not function.tensors[tensor].image for tensor in fresh
+        ):
+            number = latest
+        else:
+            later = range(latest + 1, len(bundles)) if function.tiles <= small else ()
+            number = next((n for n in later if bundles[n].has_room(function, device)), len(bundles))
+            if number == len(bundles):
+                bundles.append(Bundle(function.threads))
+            bundles[number].chains.append(chain := [])
+        chain.append(function)
+        bundles[number].resources = bundles[number].resources.plus(function.resources)
+        writers[function.destination] = (number, chain)
+    return bundles
+
+
+def suits_megakernel(bundles: Sequence[Bundle], device_ns: float, device: DeviceInfo) -> bool:
+    """Returns whether the bundles fit in a megakernel, and separate launches would leave the device idle."""
+    if len(bundles) < _FEWEST_LEVELS or device_ns > _LONGEST_LEVEL_NS * len(bundles):
+        return False
+    functions = [function for bundle in bundles for chain in bundle.chains for function in chain]
+    arguments = {
+        x
+        for function in functions
+        for x in function.tensors
+        if (x.is_constant and x.nbytes > LARGEST_PACKED_WEIGHT) or isinstance(x.op, Input)
+    }
+    return (
+        len({bundle.threads for bundle in bundles}) == 1
+        and not any(function.features or function.resources.constant_arguments for function in functions)
+        and max(function.scratch for function in functions) + 64 <= device.local_memory  # and the task number
+        and not Resources(arguments=len(arguments) + 8).excess(device)  # and the arenas
+    )

@@ -1,0 +1,59 @@
+"""Chooses among the variants of all families."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from litecl.kernels.attention import attention
+from litecl.kernels.bottleneck import bottleneck
+from litecl.kernels.depthwise import depthwise
+from litecl.kernels.gemm import gemm_blocked, gemm_direct, gemm_tensor, gemm_tiled, winograd
+from litecl.kernels.recurrent import recurrent
+from litecl.kernels.reduce import normalise, reduce, softmax
+from litecl.kernels.sequence import sequence
+from litecl.kernels.variant import Family, Problem, Variant, best, variants_of
+
+FAMILIES: tuple[Family, ...] = (
+    gemm_tiled,
+    gemm_direct,
+    gemm_blocked,
+    gemm_tensor,
+    winograd,
+    depthwise,
+    reduce,
+    normalise,
+    softmax,
+    attention,
+    bottleneck,
+    sequence,
+    recurrent,
+)
+
+# Tuning results: for a problem's key, the label of the variant to use.
+Choices = Mapping[str, str]
+
+
+def candidates(problem: Problem) -> list[Variant]:
+    """Returns all variants at the problem's group size, including those that only tuning would choose."""
+    return variants_of(replace(problem, tuning=True), FAMILIES)
+
+
+def tuning_candidates(problem: Problem) -> list[Variant]:
+    """Returns the candidates, and those for work groups of half and twice the usual size."""
+    sizes = () if problem.device.is_cpu else (problem.threads // 2, problem.threads * 2)
+    others = (
+        replace(problem, group_size_override=size)
+        for size in sizes
+        if 16 <= size <= min(problem.device.max_group_size, 256)
+    )
+    return [variant for each in (problem, *others) for variant in candidates(each)]
+
+
+def select(problem: Problem, choices: Choices) -> Variant:
+    """Returns the tuned variant if it is still a candidate, or else the best by priority and cost."""
+    label = choices.get(problem.key)
+    chosen = label and next(
+        (variant for variant in tuning_candidates(problem) if variant.label == label), None
+    )
+    return chosen or best(variants_of(problem, FAMILIES))

@@ -1,0 +1,1 @@
+"""This package implements a TfLiteDelegate: it claims nodes, runs partitions and reports on them."""

@@ -1,0 +1,215 @@
+"""Decides which nodes of a subgraph the delegate takes."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from weakref import WeakValueDictionary
+
+from litecl._shim import Context
+from litecl.delegate import limits
+from litecl.delegate.calls import CallGraph, Role
+from litecl.delegate.partition import Partition, Shared
+from litecl.delegate.support_check import SupportCheck, check_support
+from litecl.engine import Engine
+from litecl.errors import LiteclError
+from litecl.frontend.subgraph import operator_name, read_subgraph
+from litecl.reporting import Refusal, node_place
+
+_log = logging.getLogger("litecl")
+
+# A copy to or from the device costs this many element-wise operations for each element. The cost has no fixed
+# part, because the decision has to hold after any resize.
+_COPY_COST = 2
+# The CPU can do this many element-wise operations while one loop iteration goes to the device and back.
+_ROUND_TRIP_COST = 1_000_000
+_INSPECTED = "a CPU kernel reads its subgraph to learn what to compute"
+
+
+class SubgraphReport:
+    """Records which nodes of one subgraph were declined, and which partitions hold the others."""
+
+    def __init__(self, calls: CallGraph, number: int, nodes: int, refusals: list[Refusal]) -> None:
+        self.calls = calls  # kept for hosts that delegate again after a resize
+        self.subgraph = number
+        self.nodes = nodes
+        self._refusals = refusals
+        self.variables: list[int] = []  # the tensors that hold recurrent state
+        # The partitions that still exist, by their first node.
+        self.partitions: WeakValueDictionary[int, Partition] = WeakValueDictionary()
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._refusals
+
+    @property
+    def declined(self) -> list[Refusal]:
+        """Lists the nodes that were left to the host, and those whose present shapes put them on the CPU."""
+        on_cpu = [
+            Refusal(node.index, node.name, partition.cpu_reason, self.subgraph)
+            for partition in self.partitions.values()
+            if partition.cpu_reason
+            for node in partition.nodes
+        ]
+        return sorted(self._refusals + on_cpu, key=lambda refusal: refusal.node)
+
+
+class Claim:
+    """Chooses the nodes of one subgraph that the delegate takes.
+
+    The shim asks the host to replace `nodes`, and calls `partition` for each part that the host cuts them
+    into.
+    """
+
+    def __init__(self, context: Context, engine: Engine, calls: CallGraph) -> None:
+        self._engine = engine
+        number, self._role = calls.place(context)
+        self._plan = context.execution_plan()
+        if reason := _INSPECTED if self._role is Role.INSPECTED else limits.subgraph_refusal(context):
+            self._reasons = dict.fromkeys(self._plan, reason)
+        else:
+            self._subgraph = read_subgraph(context)
+            # A loop is checked at its declared shapes, since most are small even with free axes.
+            check = SupportCheck if self._role is Role.LOOP else check_support
+            self._support = check(self._subgraph, engine.target_device, engine.options.quantised)
+            self._reasons = dict(self._support.reasons)
+            self._folded = set(self._support.folded)
+            self._shared = Shared(self._subgraph, number, self._support.constants, self._role)
+        if self._reasons and engine.options.fallback == "error":
+            first = self._refusals(context, number)[0]
+            raise LiteclError(
+                f"{first.operator} ({node_place(first.node, number)}) was declined: {first.reason}. "
+                f"Declined in all: {len(self._reasons)} of {len(self._plan)} nodes; "
+                "fallback=cpu runs them on the CPU"
+            )
+        if self.nodes:
+            self._decline_until_stable(context)
+        refusals = self._refusals(context, number)
+        self.report = SubgraphReport(calls, number, len(self._plan), refusals)
+        if not reason:
+            self.report.variables = [index for index, x in self._subgraph.tensors.items() if x.variable]
+        for x in refusals:
+            _log.info("%s (%s) stays on the CPU: %s", x.operator, node_place(x.node, number), x.reason)
+
+    @property
+    def nodes(self) -> list[int]:
+        return [index for index in self._plan if index not in self._reasons]
+
+    def partition(self, nodes: list[int], inputs: list[int], outputs: list[int]) -> Partition:
+        computed = [self._subgraph.nodes[index] for index in nodes if index not in self._folded]
+        # Other partitions hold the constants themselves, so only the model's outputs need writing.
+        unread = {index for index in outputs if index in self._support.constants} - set(
+            self._subgraph.outputs
+        )
+        wanted = [index for index in outputs if index not in unread]
+        partition = Partition(
+            self._engine, self._shared, computed, inputs, wanted, first=self._plan[0] in nodes
+        )
+        whole = len(nodes) == len(self._plan) and not self._support.unchecked
+        if whole and self._support.subgraph is self._subgraph:
+            partition.offer(self._support.importer)
+        partition.report = self.report
+        self.report.partitions[nodes[0]] = partition
+        return partition
+
+    def _refusals(self, context: Context, subgraph: int) -> list[Refusal]:
+        reasons = sorted(self._reasons.items())
+        return [Refusal(index, operator_name(context, index), reason, subgraph) for index, reason in reasons]
+
+    def _decline_until_stable(self, context: Context) -> None:
+        """Declines more nodes, where the device would be slower or would reorder the uses of a variable."""
+        self._readers: dict[int, list[int]] = defaultdict(list)
+        for node in self._subgraph.nodes.values():
+            for index in node.inputs:
+                if index >= 0:
+                    self._readers[index].append(node.index)
+        settled = -1 if self._role is Role.LOOP else 0
+        while len(self._reasons) > settled:  # each node that goes to the CPU may cut the graph anew
+            settled = len(self._reasons)
+            self._limit_partitions(context)
+            self._keep_variables_in_order(context)
+            self._leave_constants_to_their_readers()
+
+    def _limit_partitions(self, context: Context) -> None:
+        options = self._engine.options
+        parts = [
+            ([index for index in nodes if index in self._support.computed], [*inputs, *outputs])
+            for nodes, inputs, outputs in context.preview(self.nodes)
+        ]
+        kept = 0
+        for nodes, boundary in sorted(parts, key=lambda part: len(part[0]), reverse=True):
+            if not nodes:  # the partition only computes constants and shapes
+                continue
+            automatic = options.min_partition_nodes is None
+            if automatic and self._role is Role.LOOP and self._is_cheap(nodes, boundary, _ROUND_TRIP_COST):
+                reason = "it is in a loop, with too little work in a turn to pay for a trip to the device"
+            elif automatic and self._is_island(nodes) and self._is_cheap(nodes, boundary):
+                reason = (
+                    "it is in an island between declined nodes, with too little work to pay for two copies"
+                )
+            elif not self._reasons:
+                continue
+            elif len(nodes) < (options.min_partition_nodes or 0):
+                reason = (
+                    f"its partition has fewer than {options.min_partition_nodes} nodes (min_partition_nodes)"
+                )
+            elif options.max_partitions and kept == options.max_partitions:
+                reason = f"its partition is not among the {options.max_partitions} largest (max_partitions)"
+            else:
+                kept += 1
+                continue
+            self._reasons.update(dict.fromkeys(nodes, reason))
+
+    def _is_cheap(self, part: list[int], boundary: list[int], overhead: int = 0) -> bool:
+        """Returns whether the CPU would finish `part` in the time that the copies and `overhead` take."""
+        if self._role is not Role.LOOP and not self._support.unchecked.isdisjoint(part):
+            return False  # the work of an unchecked node is unknown
+        copied = sum(self._support.copied(index) for index in boundary)
+        return sum(self._support.work(index) for index in part) <= _COPY_COST * copied + overhead
+
+    def _is_island(self, part: list[int]) -> bool:
+        """Returns whether `part` both reads from and feeds nodes on the CPU."""
+        nodes = self._subgraph.nodes
+        constant_nodes = {*self._support.folded, *self._support.shape_arithmetic}
+        cpu_nodes = self._reasons.keys() - constant_nodes
+        cpu_results = {index for number in cpu_nodes for index in nodes[number].outputs}
+        fed = any(index in cpu_results for number in part for index in nodes[number].inputs)
+        return fed and any(self._read_on_cpu(number) for number in part)
+
+    def _read_on_cpu(self, node: int) -> bool:
+        outputs = self._subgraph.nodes[node].outputs
+        return any(reader in self._reasons for index in outputs for reader in self._readers[index])
+
+    def _keep_variables_in_order(self, context: Context) -> None:
+        """Leaves nodes that share a variable to the CPU, with all they need, unless one partition has them.
+
+        The host orders nodes and partitions by their results alone, and sees no writes to variables.
+        """
+        tensors, nodes = self._subgraph.tensors, self._subgraph.nodes
+        users = defaultdict(set)
+        for node in nodes.values():
+            for index in (*node.inputs, *node.outputs):
+                if index >= 0 and tensors[index].variable:
+                    users[index].add(node.index)
+        if not (sharers := [group for group in users.values() if len(group) > 1]):
+            return
+        parts = [set(part) for part, _, _ in context.preview(self.nodes)]
+        split = {n for group in sharers if not any(group <= part for part in parts) for n in group}
+        needed: set[int] = set()
+        for node in reversed(nodes.values()):
+            if node.index in split:
+                self._reasons.setdefault(node.index, "it shares a variable with a node outside its partition")
+            elif not needed.isdisjoint(node.outputs):
+                self._reasons.setdefault(node.index, "it feeds nodes on the CPU that share a variable")
+            else:
+                continue
+            needed.update(node.inputs)
+
+    def _leave_constants_to_their_readers(self) -> None:
+        for node in reversed(self._support.shape_arithmetic):
+            readers = {n for index in self._subgraph.nodes[node].outputs for n in self._readers[index]}
+            if readers and readers <= self._reasons.keys():
+                self._reasons.setdefault(node, "it computes a shape that only nodes on the CPU read")
+        for node in reversed(self._support.folded):
+            if self._read_on_cpu(node):
+                self._reasons[node] = "it makes a constant for a node on the CPU"

@@ -1,0 +1,349 @@
+"""Runs a partition: the nodes of a subgraph that the host replaces with one delegate kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from litecl._shim import Context
+from litecl.delegate.calls import Role
+from litecl.delegate.cpu_fallback import Value, run_nodes
+from litecl.delegate.loans import Loans
+from litecl.delegate.support_check import work
+from litecl.engine import Engine
+from litecl.errors import Declined, LiteclError, MegakernelTimeout, OutOfMemory
+from litecl.frontend.importer import Importer, host_input
+from litecl.frontend.operators.declaration import HostNode
+from litecl.frontend.subgraph import Subgraph
+from litecl.ir.tensor import Graph, Shape, Tensor, topological
+from litecl.reporting import node_place
+from litecl.runtime.executable import Executable
+from litecl.target.features import Merging
+from litecl.util import forks
+
+_log = logging.getLogger("litecl")
+
+_WORK_WORTH_A_BUILD = 2_000_000_000  # operations, which take the CPU about as long as a build
+_MOST_SHAPES = 1024  # how many sets of input shapes a partition remembers the CPU's work for
+_CHANGING_SHAPES = (
+    "its shapes change with the data or with a loop's turn, and this one has not yet been worth a build"
+)
+
+
+@dataclass
+class Shared:
+    """Holds what the partitions of one subgraph have in common."""
+
+    subgraph: Subgraph
+    number: int
+    constants: dict[int, Tensor]
+    role: Role
+    # The host prepares partitions in order. Each stores here the results that follow from shapes alone, so
+    # that later partitions can fold them as constants.
+    from_shapes: dict[int, Tensor] = field(default_factory=dict)
+    warned: bool = False  # whether the warning about running on the CPU has been logged
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """Lists the tensors that only the user can resize: those that are neither computed nor constant."""
+        made = {index for node in self.subgraph.nodes.values() for index in node.outputs}
+        return [index for index, x in self.subgraph.tensors.items() if index not in made and x.data is None]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Holds a partition compiled for one set of input shapes. Tensors are named by the host's indices."""
+
+    graph: Graph
+    executable: Executable
+    sent: list[int]  # the graph's inputs
+    received: list[int]  # the graph's outputs, variables last; a byte for each fault follows them
+    faults: list[tuple[memoryview, str]]  # a flag that the device sets on bad data, and the error's message
+    constant_results: dict[int, bytes]  # results that are computed without the device
+
+    def run(self, context: Context, loans: Loans) -> None:
+        self.executable.run([loans.data(context, i) for i in self.sent], self._destinations(context, loans))
+        for flag, message in self.faults:
+            if flag[0]:
+                raise LiteclError(message)
+        for index, content in self.constant_results.items():
+            context.data(index)[:] = content
+
+    def _destinations(self, context: Context, loans: Loans) -> Iterator[memoryview]:
+        yield from (loans.data(context, index) for index in self.received)
+        yield from (flag for flag, _ in self.faults)
+
+
+class Partition:
+    """Runs on the device where it can, and on the host's own kernels at shapes where it cannot."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        shared: Shared,
+        nodes: list[HostNode],
+        inputs: list[int],
+        outputs: list[int],
+        first: bool,
+    ) -> None:
+        """`first` says whether the host runs this partition before any other node."""
+        self._first, self._loans = first, Loans()
+        self._engine = engine
+        self._shared = shared
+        self._subgraph = subgraph = shared.subgraph
+        self.nodes = nodes
+        used = {*outputs, *(index for node in nodes for index in node.inputs)}
+        self._constants = {index: shared.constants[index] for index in used if index in shared.constants}
+        self._inputs = [i for i in inputs if i not in shared.constants and subgraph.tensors[i].data is None]
+        self._variables = [index for index in self._inputs if subgraph.tensors[index].variable]
+        self._outputs = outputs
+        self._offered: Importer | None = None
+        self.report: object = None  # the report on its subgraph, which lives as long as a partition does
+        self._source_shapes: list[list[int]] = []
+        self._invoked = False
+        # For each set of input shapes, the work that the CPU has yet to do before a build.
+        self._work_until_build: dict[Hashable, int] = {}
+        # The rest describes the present input shapes.
+        self._given: dict[int, Tensor] | None = None
+        self._results: dict[int, Tensor] | None = None  # None if only an invoke can tell their shapes
+        self._work = 0  # of one invoke, while the shapes are not yet worth a build
+        self._failure = ""  # why neither the device nor the CPU can run it
+        self.prepared: Prepared | None = None
+        self.cpu_reason = ""  # why it runs on the CPU
+        forks.protect(self)
+
+    def offer(self, importer: Importer) -> None:
+        """Keeps an import of exactly these nodes, which the first `prepare` reuses if the shapes match."""
+        if not importer.updated and all(index in importer.values for index in self._inputs):
+            self._offered = importer  # it still has its inputs, since it replaced no variable
+
+    def prepare(self, context: Context, interrupted: bool = False) -> None:
+        """Builds for the present input shapes, and resizes the outputs.
+
+        After an interrupt it only resizes them, and leaves the build to an invoke.
+        """
+        forks.require_own_drivers()
+        tensors, from_shapes = self._subgraph.tensors, self._shared.from_shapes
+        given = {
+            i: from_shapes.get(i) or host_input(tuple(context.shape(i)), tensors[i].dtype)
+            for i in self._inputs
+        }
+        if self._given is None or _shapes_key(self._given) != _shapes_key(given):
+            self._loans.take_back(context, keeping=self._inputs)
+            self.close(context)
+            self._given, self._results, self._failure, self.cpu_reason = given, None, "", ""
+            self._note_new_shapes(context)
+        if not (self.prepared or self.cpu_reason or self._failure):
+            self._build(put_off=interrupted)
+        for index in self._outputs:
+            from_shapes.pop(index, None)
+            if self._results is not None:
+                context.resize(index, self._results[index].shape)
+                if self._results[index].is_constant:
+                    from_shapes[index] = self._results[index]
+            elif self.cpu_reason:
+                context.make_dynamic(index)
+        if self.prepared and self._shared.role is Role.ENTRY:  # control flow moves its subgraphs' tensors
+            with contextlib.suppress(OutOfMemory):  # which the invoke meets again
+                self._lend(context, self.prepared)
+        self._loans.forget_contents()
+
+    def invoke(self, context: Context) -> None:
+        forks.require_own_drivers()
+        self._invoked = True
+        if not self.prepared:
+            self._build_late()
+        earlier = [(i, bytes(context.data(i))) for i in self._variables] if self._variables else ()
+        try:
+            if not (self.prepared and self._run_on_device(self.prepared, context)):
+                self._run_on_cpu(context)
+        # The shim invokes again after an interrupt, and the state must not advance twice.
+        except BaseException:
+            for index, content in earlier:
+                context.data(index)[:] = content
+            raise
+
+    def close(self, context: Context) -> None:
+        self._loans.take_back(context)
+        if self.prepared and not forks.is_child():
+            self._engine.release(self.prepared.graph.key, self.prepared.executable)
+            self.prepared = None
+
+    def _lend(self, context: Context, prepared: Prepared) -> None:
+        """Moves the large inputs and outputs into the memory that the device reads and writes.
+
+        Only the first partition is sure to be prepared between an input's resize and the next write to it.
+        """
+        if not prepared.executable.plan.launches:
+            return
+        transfers = prepared.executable.transfers
+        if self._first:
+            self._loans.lend(context, zip(prepared.sent, transfers.inputs, strict=True), keep_contents=True)
+        self._loans.lend(
+            context, zip(prepared.received, transfers.outputs, strict=False), keep_contents=False
+        )
+
+    def _note_new_shapes(self, context: Context) -> None:
+        """Decides whether to compile for new input shapes at once, as it does for those that the user chose.
+
+        Shapes that come from data or from a loop run on the CPU until that has cost as much as a build.
+        """
+        assert self._given is not None
+        before, self._source_shapes = self._source_shapes, list(map(context.shape, self._shared.sources))
+        by_data = self._invoked and (self._shared.role is Role.LOOP or before == self._source_shapes)
+        if len(self._work_until_build) > _MOST_SHAPES:
+            self._work_until_build.clear()
+        key = _shapes_key(self._given)
+        if not by_data or self._engine.options.fallback == "error":
+            self._work_until_build[key] = 0
+        if self._work_until_build.setdefault(key, _WORK_WORTH_A_BUILD) > 0:
+            with contextlib.suppress(Declined):  # `_build` says why
+                importer, inputs = self._import(self._given)
+                self._results = {index: importer.value(index) for index in self._outputs}
+                self._work, self.cpu_reason = (
+                    work(self._results.values(), set(inputs.values())),
+                    _CHANGING_SHAPES,
+                )
+
+    def _build(self, put_off: bool = False) -> None:
+        """Compiles for the present shapes, or else falls back to the CPU."""
+        try:
+            importer, inputs = self._import(self._given)
+            self._results = {index: importer.value(index) for index in self._outputs}
+            if not put_off:
+                self.prepared = self._compile(importer, inputs, self._results)
+        except LiteclError as error:
+            if self._engine.options.fallback == "cpu":
+                self._fall_back(str(error))
+            elif isinstance(error, Declined):
+                self._failure = str(error)
+            else:
+                raise
+
+    def _build_late(self) -> None:
+        """Builds in an invoke: after an interrupt in `prepare`, or once its shapes have become worth it."""
+        if self.cpu_reason == _CHANGING_SHAPES:
+            assert self._given is not None
+            self._work_until_build[key := _shapes_key(self._given)] -= self._work
+            if self._work_until_build[key] <= 0:
+                self.cpu_reason = ""
+        if not (self.cpu_reason or self._failure):
+            self._build()
+        if self._failure:
+            raise LiteclError(self._failure)
+
+    def _fall_back(self, reason: str) -> None:
+        assert self._given is not None
+        if self._results is None:
+            try:
+                values = self._on_cpu({index: Value.of(x) for index, x in self._given.items()}, invoke=False)
+            except LiteclError:
+                # Fail in the invoke and not here: the shapes may be the model file's placeholders, or belong
+                # to a branch that is not taken.
+                self._failure = reason
+                return
+            if values is not None:
+                self._results = {i: x.tensor(self._subgraph.tensors[i].dtype) for i, x in values.items()}
+        self.cpu_reason = reason
+
+    def _on_cpu(self, inputs: dict[int, Value], invoke: bool) -> dict[int, Value] | None:
+        inputs = {index: Value.of(x) for index, x in self._constants.items()} | inputs
+        results = run_nodes(self._subgraph, self.nodes, inputs, self._outputs, invoke)
+        return None if results is None else dict(zip(self._outputs, results, strict=True))
+
+    def _run_on_cpu(self, context: Context) -> None:
+        assert self._given is not None
+        if self.nodes and not self._shared.warned and self.cpu_reason != _CHANGING_SHAPES:
+            self._shared.warned = True
+            first = f"{self.nodes[0].name} ({node_place(self.nodes[0].index, self._shared.number)})"
+            _log.warning(
+                "litecl: the partition that begins with %s runs on the CPU: %s", first, self.cpu_reason
+            )
+        inputs = {
+            index: Value(x.shape, context.data(index), x.is_constant) for index, x in self._given.items()
+        }
+        for index, value in (self._on_cpu(inputs, invoke=True) or {}).items():
+            if self._results is None:
+                context.resize(index, value.shape)
+            elif value.shape != self._results[index].shape:
+                raise LiteclError(f"the CPU gives {self._subgraph.tensors[index].name} an unforeseen shape")
+            if all(value.shape):
+                context.data(index)[:] = value.bytes(self._subgraph.tensors[index].dtype)
+
+    def _run_on_device(self, prepared: Prepared, context: Context) -> bool:
+        """Returns false if the CPU has to take over."""
+        try:
+            try:
+                prepared.run(context, self._loans)
+            except (
+                MegakernelTimeout
+            ) as failure:  # a megakernel's timeout leaves the inputs and the state as they were
+                _log.warning("litecl: %s, so this model now runs as separate launches", failure)
+                separate = self._engine.build(prepared.graph, Merging.INDEPENDENT)
+                self.prepared = replace(prepared, executable=separate)
+                self.prepared.run(context, self._loans)
+        except OutOfMemory as failure:  # some drivers allocate at the first launch
+            if self._engine.options.fallback == "error":
+                raise
+            self.prepared, self.cpu_reason = None, str(failure)
+            return False
+        return True
+
+    def compile_for(self, shapes: Mapping[int, Shape]) -> tuple[Prepared, dict[int, Tensor]]:
+        """Compiles for inputs of these shapes, without the host. Returns the results too, by index."""
+        tensors = self._subgraph.tensors
+        importer, inputs = self._import({i: host_input(shapes[i], tensors[i].dtype) for i in self._inputs})
+        results = {index: importer.value(index) for index in self._outputs}
+        return self._compile(importer, inputs, results), results
+
+    def maps(self, inputs: Collection[int], outputs: Collection[int]) -> bool:
+        """Says whether it makes all these outputs from these inputs alone, with no state."""
+        return set(self._inputs) <= set(inputs) and set(outputs) <= set(self._outputs) and not self._variables
+
+    def listing(self) -> list[tuple[HostNode, list[str]]]:
+        """Returns the partition's nodes, each with the names of its outputs."""
+        return [(node, [self._subgraph.tensors[i].name for i in node.outputs]) for node in self.nodes]
+
+    def _import(self, inputs: dict[int, Tensor] | None) -> tuple[Importer, dict[int, Tensor]]:
+        """Imports the nodes at the present shapes. Returns the importer and its input tensors."""
+        assert inputs is not None
+        importer, self._offered = self._offered, None
+        if importer and _shapes_key(alike := {i: importer.values[i] for i in inputs}) == _shapes_key(inputs):
+            return importer, alike
+        importer = Importer(self._subgraph, self._constants | inputs)
+        for node in self.nodes:
+            try:
+                importer.add(node)
+            except Declined as refusal:
+                place = node_place(node.index, self._shared.number)
+                given = ", ".join(str(list(x.shape)) for x in inputs.values())
+                raise Declined(
+                    f"{node.name} ({place}) cannot run: {refusal}. The inputs are {given}"
+                ) from None
+        return importer, inputs
+
+    def _compile(self, importer: Importer, inputs: dict[int, Tensor], results: dict[int, Tensor]) -> Prepared:
+        variables = [index for index in importer.updated if importer.values[index].size]
+        received = [*(index for index, x in results.items() if not x.is_constant), *variables]
+        outputs = (*(importer.values[index] for index in received), *(flag for flag, _ in importer.faults))
+        needed = set(topological(outputs, stop=lambda x: x.is_constant))
+        sent = [index for index, x in inputs.items() if x in needed and not x.is_constant]
+        names = {tensor: self._subgraph.tensors[index].name for index, tensor in importer.values.items()}
+        graph = Graph(tuple(inputs[index] for index in sent), outputs, names)
+        return Prepared(
+            graph=graph,
+            executable=self._engine.acquire(graph),
+            sent=sent,
+            received=received,
+            faults=[(memoryview(bytearray(1)), message) for _, message in importer.faults],
+            constant_results={
+                index: x.evaluate().tobytes() for index, x in results.items() if x.is_constant and x.size
+            },
+        )
+
+
+def _shapes_key(inputs: dict[int, Tensor]) -> Hashable:
+    return tuple((x.shape, x.key) for x in inputs.values())

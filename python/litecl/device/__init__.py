@@ -1,1 +1,0 @@
-"""What is known about devices, as plain data. Nothing here calls OpenCL."""

@@ -1,0 +1,1 @@
+"""Holds the tools behind the commands: accuracy checks, bisection, profiles and the HTML plan."""

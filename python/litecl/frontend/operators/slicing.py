@@ -1,0 +1,119 @@
+"""Imports operators that take parts of a tensor."""
+
+from __future__ import annotations
+
+import itertools
+
+from litecl.errors import require, require_shapes
+from litecl.frontend.operators.declaration import Node, movement_operator, normal_axis
+from litecl.ir import elementwise as ew
+from litecl.ir import ordering, views
+from litecl.ir.tensor import INT32, Tensor, constant
+
+
+@movement_operator(
+    "STRIDED_SLICE",
+    "begin_mask end_mask ellipsis_mask new_axis_mask shrink_mask offset:?",
+    notes="Every mask",
+)
+def strided_slice(node: Node) -> Tensor:
+    x, o, begins = node.input(0), node.options, node.integers(1, "beginnings")
+    ends, strides = node.integers(2, "ends", len(begins)), node.integers(3, "strides", len(begins))
+    bits = [1 << entry for entry in range(len(begins))]
+    unnamed = x.rank - sum(not bit & (o.ellipsis_mask | o.new_axis_mask) for bit in bits)
+    require(unnamed >= 0, "it slices more axes than there are")
+    require(sum(bool(bit & o.ellipsis_mask) for bit in bits) <= 1, "it has several ellipses")
+
+    picks: dict[int, range] = {}
+    shape: list[int] = []
+    axis = 0
+    for bit, begin, end, stride in zip(bits, begins, ends, strides, strict=True):
+        if bit & o.ellipsis_mask:
+            shape += x.shape[axis : axis + unnamed]
+            axis += unnamed
+        elif bit & o.new_axis_mask:
+            shape.append(1)
+        else:
+            require(stride, "a stride is zero")
+            whole, first = range(x.shape[axis]), None if bit & o.begin_mask else begin
+            if bit & o.shrink_mask:
+                require(stride > 0, "an axis that it drops has a negative stride")
+                picks[axis] = whole[first:][:1]
+                require_shapes(picks[axis], "an index is out of range")
+            else:
+                require(not o.offset or (stride == 1 and not bit & o.end_mask), "it has offsets and strides")
+                last = whole[first:].start + end if o.offset else end
+                picks[axis] = whole[first : None if bit & o.end_mask else last : stride]
+                require_shapes(not o.offset or len(picks[axis]) == end, "an offset is out of range")
+                shape.append(len(picks[axis]))
+            axis += 1
+    return views.reshape(views.strided(x, picks), (*shape, *x.shape[axis:]))
+
+
+@movement_operator("SLICE", notes="The beginning may be computed at run time")
+def slice_(node: Node) -> Tensor:
+    x = node.input(0)
+    sizes = node.integers(2, "sizes", x.rank)
+    if node.stored(1).is_constant or -1 in sizes:
+        for axis, (begin, size) in enumerate(zip(node.extents(1, "beginnings", x.rank), sizes, strict=True)):
+            end = x.shape[axis] if size == -1 else begin + size
+            require_shapes(begin <= end <= x.shape[axis], "the slice is out of range")
+            x = views.part(x, axis, begin, end)
+        return x
+    starts = views.reshape(node.indices(1), (x.rank,))
+    room = [extent - size for extent, size in zip(x.shape, sizes, strict=True)]
+    require_shapes(min([*room, *sizes], default=0) >= 0, "the slice is out of range")
+    node.fail_where(ew.outside(starts, ew.add(constant(room, INT32), 1)), "the slice is out of range")
+    for axis, start in enumerate(views.unstack(starts, 0)):
+        if room[axis]:
+            x = ordering.gather(x, ew.add(views.positions((sizes[axis],), 0), start), axis)
+    return x
+
+
+def _pieces(x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+    require_shapes(min(sizes) >= 0 and sum(sizes) == x.shape[axis], "the pieces do not add up to the axis")
+    return [views.part(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+@movement_operator("SPLIT")
+def split(node: Node) -> list[Tensor]:
+    x = node.input(1)
+    axis = node.axis(0, x.rank)
+    return _pieces(x, axis, [x.shape[axis] // node.output_count] * node.output_count)
+
+
+@movement_operator("SPLIT_V")
+def split_unevenly(node: Node) -> list[Tensor]:
+    x, sizes = node.input(0), node.integers(1, "sizes", node.output_count)
+    axis = node.axis(2, x.rank)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+    return _pieces(x, axis, sizes)
+
+
+@movement_operator("UNPACK", "count axis")
+def unpack(node: Node) -> list[Tensor]:
+    x = node.input(0)
+    axis = normal_axis(node.options.axis, x.rank)
+    require_shapes(x.shape[axis] == node.output_count, "the axis is not as long as the number of outputs")
+    return views.unstack(x, axis)
+
+
+@movement_operator("REVERSE_V2")
+def reverse(node: Node) -> Tensor:
+    x = node.input(0)
+    return views.reverse(x, [normal_axis(axis, x.rank) for axis in node.integers(1, "axes")])
+
+
+@movement_operator("REVERSE_SEQUENCE", "sequence_axis batch_axis")
+def reverse_sequence(node: Node) -> Tensor:
+    x, lengths = node.input(0), node.indices(1, rank=1)
+    axes = [normal_axis(axis, x.rank) for axis in (node.options.batch_axis, node.options.sequence_axis)]
+    batch, steps = (x.shape[axis] for axis in axes)
+    require_shapes(axes[0] != axes[1] and lengths.size == batch, "the lengths do not match the batch")
+    node.fail_where(ew.greater(lengths, steps), "a length is out of range")
+    lengths, step = views.reshape(lengths, (batch, 1)), views.positions((steps,), 0)
+    sources = ew.select(ew.less(step, lengths), ew.subtract(ew.subtract(lengths, 1), step), step)
+    order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
+    result = ordering.gather(views.transpose(x, order), sources, 1, 1)
+    return views.transpose(result, [order.index(axis) for axis in range(x.rank)])

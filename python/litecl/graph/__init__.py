@@ -1,1 +1,0 @@
-"""The computation as immutable tensors, each holding the operation that makes it."""

@@ -1,1 +1,0 @@
-"""The delegate's life cycle: TFLite nodes in, a Graph out."""

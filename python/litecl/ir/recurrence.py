@@ -1,0 +1,66 @@
+"""Defines the part of a recurrent layer that has to run step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from litecl.errors import require
+from litecl.ir import views
+from litecl.ir.compute import ComputeOp
+from litecl.ir.tensor import Tensor
+from litecl.util.stored import stored_as
+
+_MOST_SCRATCH = 32 << 10  # the local memory that OpenCL guarantees
+
+
+@stored_as("Recurrence", "roles activation cell_clip projection_clip")
+@dataclass(frozen=True)
+class Recurrence(ComputeOp):
+    """Runs an RNN or an LSTM over each sequence of a batch.
+
+    The result has a row for each sequence: the output of every step, and then an LSTM's last cell state.
+    An LSTM's gates come in the order input, forget, cell, output. `roles` names the operands that are
+    present, out of these:
+
+    drive            [batch, steps, gates * cells]   what the input adds to the gates
+    feedback         [outputs, gates * cells]        weights of the previous output
+    first_output     [batch, outputs]
+    first_cell       [batch, cells]                  makes it an LSTM
+    peephole         [gates, cells]                  weights of the cell state
+    gain, shift      [gates, cells]                  applied to the gates once they are normalised
+    projection       [cells, outputs]
+    projection_bias  [outputs]
+    """
+
+    roles: tuple[str, ...]
+    activation: str
+    cell_clip: float  # neither clips unless it is positive
+    projection_clip: float
+
+    def reads(self, result: Tensor, operand: int) -> int:
+        batch, steps, _ = result.operands[self.roles.index("drive")].shape
+        once = self.roles[operand] in ("drive", "first_output", "first_cell")
+        return result.operands[operand].size * (1 if once else batch * steps)
+
+
+def scratch_bytes(operands: Mapping[str, Tensor]) -> int:
+    """Returns how much local memory the gates and the state of one sequence need."""
+    return 4 * sum(
+        operands[role].shape[-1] for role in ("drive", "first_output", "first_cell") if role in operands
+    )
+
+
+def recur(
+    operands: Mapping[str, Tensor], activation: str, cell_clip: float = 0, projection_clip: float = 0
+) -> tuple[Tensor, Tensor]:
+    """Builds a `Recurrence`, and returns its outputs as [batch, steps, outputs] and the last cell state."""
+    require(scratch_bytes(operands) <= _MOST_SCRATCH, "its state is too large for local memory")
+    drive = operands["drive"]
+    batch, steps, _ = drive.shape
+    outputs = operands["first_output"].shape[1]
+    end = steps * outputs + (operands["first_cell"].shape[1] if "first_cell" in operands else 0)
+    op = Recurrence(tuple(operands), activation, cell_clip, projection_clip)
+    rows = Tensor(op, tuple(operands.values()), (batch, end), drive.dtype)
+    sequence = views.reshape(views.part(rows, 1, 0, steps * outputs), (batch, steps, outputs))
+    return sequence, views.part(rows, 1, steps * outputs, end)

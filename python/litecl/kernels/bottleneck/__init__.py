@@ -1,0 +1,1 @@
+"""This kernel computes a fused inverted bottleneck."""

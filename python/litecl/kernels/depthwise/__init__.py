@@ -1,0 +1,1 @@
+"""This kernel computes depthwise convolutions."""

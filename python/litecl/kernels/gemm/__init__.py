@@ -1,0 +1,1 @@
+"""These kernels compute convolutions and matrix products."""

@@ -1,0 +1,42 @@
+{# Computes an implicit GEMM in registers. A thread accumulates ROWS rows by VECTORS vectors of a tile, and
+   SLICES threads share the input channels (split-K); common.cl has the layout. Each thread loads its own
+   operands, DEPTH channels at a time, and relies on the caches for reuse. #}
+{% import "kernels/gemm/common.cl" as gemm with context %}
+{% block place %}
+const int column = umod(tid, COLUMNS), slice = umod(udiv(tid, COLUMNS), SLICES), row = udiv(tid, COLUMNS * SLICES);
+{{ gemm.place() }}
+{% endblock %}
+{{ gemm.begin() }}
+const int panel = udiv(n0, PANEL);
+
+#pragma unroll {{ unroll[0] }}
+for (int ky = 0; ky < TAPS_Y; ++ky) {
+  #pragma unroll {{ unroll[1] }}
+  for (int kx = 0; kx < TAPS_X; ++kx) {
+    #pragma unroll {{ unroll[2] }}
+    for (int step = 0; step < STEPS; ++step) {
+      const int c = (step * SLICES + slice) * DEPTH, k = (ky * TAPS_X + kx) * TAP_PITCH + c;
+      if (CHANNELS % (SLICES * DEPTH) != 0 && SLICES > 1 && c >= CHANNELS) continue;
+
+      union { run_t whole; {{ run_t.scalar }} lanes[DEPTH]; {{ run_t.scalar }}4 quads[(DEPTH + 3) / 4]; } a[ROWS];
+      #pragma unroll
+      for (int i = 0; i < ROWS; ++i) a[i].whole = left(group, min(ms[i], M - 1), ky, kx, c);
+
+{% block multiply %}
+      #pragma unroll {{ unroll[3] }}
+      for (int d = 0; d < DEPTH; ++d) {
+        if (CHANNELS % DEPTH != 0 && c + d >= CHANNELS) break;
+        #pragma unroll
+        for (int j = 0; j < VECTORS; ++j) {
+          const int n = min(umod(n0, PANEL) + (column + j * COLUMNS) * WIDTH, PANEL - WIDTH);
+          const acc_t b = right(group, panel, k + d, n);
+          #pragma unroll
+          for (int i = 0; i < ROWS; ++i) {{ multiply_add.format("acc[i][j]", "a[i].lanes[d]", "b") }}
+        }
+      }
+{% endblock %}
+    }
+  }
+}
+{% block afterwards %}{% endblock %}
+{{ gemm.finish() }}

@@ -1,0 +1,244 @@
+"""Computes a matrix product on NVIDIA's tensor cores, fed by a pipeline of asynchronous copies."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from litecl.codegen.spec import KernelSpec, Read
+from litecl.codegen.values import Vector
+from litecl.ir import views
+from litecl.ir.compute import Conv
+from litecl.ir.tensor import FLOAT16, FLOAT32
+from litecl.kernels.cost import Work
+from litecl.kernels.gemm.common import Gemm, mostly_empty, tile_constants, write_of
+from litecl.kernels.reduce.reduce import finishing_work, with_final_reduction
+from litecl.kernels.tensor_cores import warp
+from litecl.kernels.tensor_cores.warp import THREADS, TURN, WARPS, Mode
+from litecl.kernels.variant import Priority, Problem, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.util.stored import stored_as
+
+_MOST_FRAGMENTS = 16  # accumulator fragments that fit in a warp's registers
+_MOST_SPLIT_FRAGMENTS = 12
+_MOST_STAGES = 6
+_STAGE_WORDS = 8192  # so that three stages fit
+_MOST_FETCHES = 4
+_LARGE_WEIGHTS = 128 << 10
+_SHORTLIST = 10  # tile shapes that the cost model looks at
+
+
+@stored_as("gemm_tensor", "rows columns warps_m warps_n tile_k splits")
+@dataclass(frozen=True)
+class TensorCoreGemm(Variant):
+    """Shares a tile among `warps_m` by `warps_n` warps, and k among the rest and `splits` work groups.
+
+    `tile_k` and other lengths along k are in words of four bytes.
+    """
+
+    gemm: Gemm
+    rows: int  # fragments of a warp, each 16 by 8
+    columns: int
+    warps_m: int
+    warps_n: int
+    tile_k: int
+    splits: int = 1
+
+    @property
+    def tile_m(self) -> int:
+        return 16 * self.rows * self.warps_m
+
+    @property
+    def tile_n(self) -> int:
+        return 8 * self.columns * self.warps_n
+
+    @property
+    def slices(self) -> int:
+        return WARPS // (self.warps_m * self.warps_n)
+
+    @property
+    def tiles(self) -> int:
+        return _tiles(self.gemm, self.tile_m, self.tile_n) * self.splits
+
+    @property
+    def _pitch(self) -> int:
+        """Returns the pitch of the sums in local memory, which puts four rows of eight in different banks."""
+        return self.tile_n | 8
+
+    @property
+    def _passes(self) -> int:
+        return ceil_div(self.tile_m, THREADS // (self.tile_n // 4))
+
+    def _pipeline(self, mode: Mode) -> tuple[int, int, int]:
+        """Returns the number of steps along k, the turns in each, and the pipeline's stages."""
+        words = _words(self.gemm, mode)
+        steps = ceil_div(words, self.tile_k * self.splits)
+        room = warp.scratch_room(self.problem) // self._stage_bytes
+        return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, _MOST_STAGES)
+
+    @property
+    def _stage_bytes(self) -> int:
+        return 4 * (self.tile_m + self.tile_n) * self.tile_k
+
+    def _scratch(self, stages: int) -> int:
+        return max(stages * self._stage_bytes, 4 * self.slices * self.tile_m * self._pitch)
+
+    @property
+    def fits(self) -> bool:
+        return self._scratch(2) <= warp.scratch_room(self.problem)
+
+    @property
+    def priority(self) -> Priority:
+        """Prefers this family for large weights, so that a resize keeps their packing and uploads none."""
+        filters = self.problem.tensor.operands[1]
+        return (
+            Priority.PREFERRED if filters.is_constant and filters.nbytes > _LARGE_WEIGHTS else Priority.USUAL
+        )
+
+    def work(self) -> list[Work]:
+        gemm, mode = self.gemm, warp.expected_mode(self.problem)
+        steps, turns, stages = self._pipeline(mode)
+        left, right = (ceil_div(rows * self.tile_k, 4 * THREADS) for rows in (self.tile_m, self.tile_n))
+        width = mode.chunk_width
+        pieces = width // math.gcd(width, gemm.channels)
+        matrices, sums = 2 * self.rows + self.columns, self.rows * self.columns
+        splitting = (16 * matrices + 4 * sums) * (mode is Mode.SPLIT)
+        indexing = left * pieces * (4 if gemm.k == gemm.channels else 12 if pieces == 1 else 24) + 4 * right
+        read = min(self.tile_m, gemm.m) + min(self.tile_n, gemm.n)
+        work = Work(
+            tiles=self.tiles,
+            arithmetic=steps * (turns * splitting + indexing),
+            loads=steps * (left * pieces + right),
+            cache_lines=steps * 4 * (left * pieces + right),
+            memory_waits=(steps if pieces > 1 else ceil_div(steps, stages))
+            + (self._passes - 1) // _MOST_FETCHES,
+            traffic=4 * read * _words(gemm, mode) / self.splits + 4 * self.tile_m * self.tile_n,
+            stores=self._passes,
+            local=steps * turns * matrices + sums + self._passes * self.slices,
+            registers=255,
+            scratch=self._scratch(stages),
+            products=steps * turns * sums * mode.products,
+            barriers=steps + stages,
+        )
+        return [work, *finishing_work(self.problem, self.splits)]
+
+    def specs(self) -> list[KernelSpec]:
+        problem, gemm, result = self.problem, self.gemm, self.problem.tensor
+        mode = warp.expected_mode(problem)
+        steps, turns, stages = self._pipeline(mode)
+        width, element = mode.chunk_width, FLOAT16 if mode is Mode.F16 else result.dtype
+        left = views.reshape(gemm.left(result), (gemm.groups, gemm.m, gemm.k))
+        filters = views.reshape(result.operands[1], (gemm.groups, gemm.n, gemm.k))
+        right = problem.read_filters(
+            views.pad_to_multiple(filters, {2: width}) if filters.is_constant else filters, width
+        )
+        if mode is Mode.TF32:
+            right = replace(right, storage=None)
+        passes, sums = self._passes, self.rows * self.columns
+        spec = KernelSpec(
+            Path(__file__).with_suffix(".cl"),
+            tiles=self.tiles,
+            reads={"left": Read(left, width, copied_as=element), "right": replace(right, copied_as=element)},
+            write=replace(write_of(result, gemm, 4), fetches=True),
+            constants={
+                **tile_constants(gemm, THREADS, self.tile_m, self.tile_n),
+                "K": gemm.k,
+                "WIDTH": width,
+                "ROWS": self.rows,
+                "COLUMNS": self.columns,
+                "WARPS_M": self.warps_m,
+                "WARPS_N": self.warps_n,
+                "SLICES": self.slices,
+                "TILE_K": self.tile_k,
+                "STEPS": steps,
+                "WHOLE_STEPS": self.splits * steps * self.tile_k * width == 4 * gemm.k,
+                "TURNS": turns,
+                "STAGES": stages,
+                "AHEAD": stages - (steps > stages),
+                "OVERLAPPING": gemm.k > gemm.channels,
+                "PITCH": self._pitch,
+                "BATCH": ceil_div(passes, ceil_div(passes, _MOST_FETCHES)),
+            },
+            types={
+                "acc_t": Vector(result.dtype, 4),
+                "pair_t": Vector(result.dtype, 2),
+                "chunk_t": Vector(result.dtype, width),
+            },
+            snippets={
+                "mode": mode,
+                "unroll": turns * sums * mode.products <= 64,
+            },
+            scratch=self._scratch(stages),
+        )
+        return with_final_reduction(problem, warp.with_exchange(spec), self.splits)
+
+
+def _words(gemm: Gemm, mode: Mode) -> int:
+    return ceil_div(4 * gemm.k, mode.chunk_width)
+
+
+def _tiles(gemm: Gemm, tile_m: int, tile_n: int) -> int:
+    return gemm.groups * ceil_div(gemm.m, tile_m) * ceil_div(gemm.n, tile_n)
+
+
+def _layouts() -> dict[tuple[int, int], list[tuple[int, int, int, int]]]:
+    """Returns for each tile shape the ways to share it among warps, with the fewest split-K slices first."""
+    found = defaultdict(list)
+    for slices in powers_of_two(WARPS):
+        for warps_m in powers_of_two(WARPS // slices):
+            warps_n = WARPS // (slices * warps_m)
+            for rows, columns in ((r, c) for r in (1, 2, 3, 4) for c in (1, 2, 3, 4, 6, 8)):
+                tile = (16 * rows * warps_m, 8 * columns * warps_n)
+                if rows * columns <= _MOST_FRAGMENTS and sum(tile) * max(32, TURN * slices) <= 12288:
+                    found[tile].append((rows, columns, warps_m, warps_n))
+    # Of the ways with equally many slices, keep the one that loads the fewest fragments.
+    return {
+        tile: list({way[2] * way[3]: way for way in sorted(ways, key=lambda w: -2 * w[0] - w[1])}.values())
+        for tile, ways in found.items()
+    }
+
+
+_LAYOUTS = _layouts()
+
+
+def applies(problem: Problem) -> bool:
+    op = problem.tensor.op
+    if not (isinstance(op, Conv) and warp.usable(problem)):
+        return False
+    # Filters of one channel work on signals, whose sums cancel and need a float's last digit.
+    return op.packed or (problem.tensor.dtype == FLOAT32 and problem.tensor.operands[1].shape[-1] > 1)
+
+
+def candidates(problem: Problem) -> Iterator[TensorCoreGemm]:
+    gemm, units = Gemm.of(problem.tensor), problem.device.compute_units
+    words = _words(gemm, warp.expected_mode(problem))
+
+    def traffic_per_unit(shape: tuple[int, int, int]) -> float:
+        tile_m, tile_n, splits = shape
+        rounds = ceil_div(_tiles(gemm, tile_m, tile_n) * splits, units)
+        return rounds * ((tile_m + tile_n) * words / splits + 2 * tile_m * tile_n + 4000) + 12000 * (
+            splits > 1
+        )
+
+    shapes = [
+        (tile_m, tile_n, splits)
+        for tile_m, tile_n in _LAYOUTS
+        if not mostly_empty(tile_m, max(gemm.m, 9)) and not mostly_empty(tile_n, max(gemm.n, 5))
+        for splits in (1, 2, 3, 4, 6, 8)
+        if splits == 1 or (words >= 128 * splits and _tiles(gemm, tile_m, tile_n) * splits <= units)
+    ]
+    for tile_m, tile_n, splits in sorted(shapes, key=traffic_per_unit)[
+        : _SHORTLIST * (1 + 2 * problem.tuning)
+    ]:
+        for rows, columns, warps_m, warps_n in _LAYOUTS[tile_m, tile_n]:
+            least = TURN * WARPS // (warps_m * warps_n)
+            spills = warp.expected_mode(problem) is Mode.SPLIT and rows * columns > _MOST_SPLIT_FRAGMENTS
+            if spills or mostly_empty(least, max(words // splits, TURN)):
+                continue
+            deepest = min(256, next_power_of_two(words // splits), _STAGE_WORDS // (tile_m + tile_n))
+            for tile_k in list(powers_of_two(max(deepest, least, 32), start=max(least, 32)))[-2:]:
+                variant = TensorCoreGemm(problem, gemm, rows, columns, warps_m, warps_n, tile_k, splits)
+                if variant.fits:
+                    yield variant

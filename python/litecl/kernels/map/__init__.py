@@ -1,0 +1,1 @@
+"""This kernel writes a tensor that is made of views and element-wise operations alone."""

@@ -1,0 +1,1 @@
+"""This kernel computes RNN and LSTM sequences."""

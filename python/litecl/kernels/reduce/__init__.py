@@ -1,0 +1,1 @@
+"""These kernels compute reductions, normalisations and softmax."""

@@ -1,0 +1,1 @@
+"""These kernels compute scans, merges and segment reductions."""

@@ -1,0 +1,1 @@
+"""The kernels for NVIDIA's tensor cores share this code."""

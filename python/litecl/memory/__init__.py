@@ -1,1 +1,0 @@
-"""Lifetimes in, places out."""

@@ -1,0 +1,1 @@
+"""This package finds OpenCL drivers and devices, probes them and builds programs."""

@@ -1,0 +1,1 @@
+"""This package describes devices as plain data: their facts, preferences and quirks. It calls no OpenCL."""

@@ -1,0 +1,116 @@
+"""Lists the work group sizes, storages and kernel choices that suit each vendor's GPUs.
+
+NVIDIA's row is measured. The others follow the choices of the TFLite GPU delegate, which were tuned on that
+hardware.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from litecl.target.features import Feature, features_of
+from litecl.target.identity import Adreno, Mali, Vendor, identify
+from litecl.target.info import DeviceInfo
+
+
+class WeightPath(StrEnum):
+    """Says how a convolution's weights reach its threads."""
+
+    GLOBAL = "global"
+    CONSTANT = "constant"
+    LOCAL = "local"  # copied by the threads
+    ASYNC = "async"  # copied to local memory by async_work_group_copy
+    BROADCAST = "broadcast"  # each thread of a sub-group loads a part
+    TEXTURES = "textures"  # four textures, one for each input channel of a vector of four
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Holds the choices that are fastest on one kind of device. The defaults are safe on any GPU."""
+
+    group_size: int = 64
+    registers: int = 64  # floats that a thread may keep live without spilling
+    busy_threads: int = 256  # threads that it takes to keep a compute unit busy
+    fastest: str = "buffer"  # the fastest storage for activations
+    smallest: str = "buffer"  # the storage that takes the least memory
+    # A convolution's outputs for each thread, as width, height and vectors of four channels.
+    # None leaves the choice of kernel to the cost model.
+    block: tuple[int, int, int] | None = (1, 1, 4)
+    group_width: int = 8  # threads of a group that lie along the image's width; 0 flattens the space
+    weights: tuple[WeightPath, ...] = (WeightPath.GLOBAL,)  # in order of preference
+    dot_products: bool = False
+    fast_local_memory: bool = False
+    constant_weight_bytes: int = 1024  # bytes up to which weights go in constant memory
+    winograd_scale: int = 1  # multiplies the least channels and patches at which Winograd's method pays
+    depthwise_3x3: tuple[int, ...] = ()  # vertical strides at which 2x2 outputs for each thread pay
+
+
+_PREFERENCES = {
+    Vendor.NVIDIA: Preferences(group_size=256, registers=128, block=None, fast_local_memory=True),
+    Vendor.AMD: Preferences(
+        registers=128,
+        fastest="image_buffer",
+        smallest="image_buffer",
+        block=(2, 2, 4),
+        weights=(WeightPath.CONSTANT, WeightPath.GLOBAL),
+        fast_local_memory=True,
+    ),
+    Vendor.INTEL: Preferences(
+        busy_threads=56,
+        group_width=0,
+        weights=(WeightPath.BROADCAST, WeightPath.LOCAL),
+        fast_local_memory=True,
+    ),
+    Vendor.ADRENO: Preferences(
+        fastest="texture_2d",
+        block=(2, 2, 2),
+        weights=(WeightPath.TEXTURES, WeightPath.GLOBAL),
+        winograd_scale=2,
+        depthwise_3x3=(1,),
+    ),
+    Vendor.MALI: Preferences(fastest="texture_2d", block=(2, 2, 2), group_width=4, depthwise_3x3=(1,)),
+    Vendor.POWERVR: Preferences(
+        group_size=32,
+        fastest="texture_2d",
+        block=(1, 1, 8),
+        group_width=0,
+        weights=(WeightPath.ASYNC, WeightPath.LOCAL),
+        depthwise_3x3=(1,),
+    ),
+    Vendor.APPLE: Preferences(block=(2, 1, 4), fast_local_memory=True, depthwise_3x3=(1, 2)),
+    Vendor.UNKNOWN: Preferences(),
+}
+
+_THREAD_REGISTER_BYTES = 24 * 16  # a thread's registers in a convolution with 2x2x2 outputs
+
+
+def preferences_of(device: DeviceInfo) -> Preferences:
+    if device.is_cpu:
+        registers = 128 if device.vector_width <= 8 else 512
+        return Preferences(group_size=1, registers=registers, block=None)
+    gpu, features = identify(device), features_of(device)
+    preferences = _PREFERENCES[gpu.vendor]
+    if gpu.adreno:
+        return _adreno(preferences, gpu.adreno, Feature.IMAGE_FROM_BUFFER in features)
+    if gpu.mali and gpu.mali <= Mali.BIFROST_1:
+        preferences = replace(preferences, block=(2, 1, 2), dot_products=gpu.mali is Mali.MIDGARD)
+    recent_mali = gpu.midgard_series == 8 or (gpu.mali and gpu.mali >= Mali.BIFROST_3)
+    if Feature.IMAGES_ON_SUB_BUFFERS in features and (recent_mali or gpu.vendor is Vendor.POWERVR):
+        preferences = replace(preferences, smallest="texture_2d")
+    return preferences
+
+
+def _adreno(preferences: Preferences, adreno: Adreno, image_from_buffer: bool) -> Preferences:
+    wave = adreno.wave_sizes[1] if adreno.wave_sizes else 64
+    waves = 4
+    if adreno.waves and adreno.register_bytes:
+        waves = min(adreno.waves, adreno.register_bytes // (wave * _THREAD_REGISTER_BYTES))
+    backed = "texture_2d" if image_from_buffer else "image_buffer"
+    return replace(
+        preferences,
+        busy_threads=wave * waves,
+        fastest="texture_array" if adreno.series >= 6 and not image_from_buffer else "texture_2d",
+        smallest="buffer" if adreno.series <= 4 else backed,
+        constant_weight_bytes=2560 if adreno.series <= 5 else 3584,
+    )

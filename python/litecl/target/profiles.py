@@ -1,0 +1,138 @@
+"""Lists the built-in device profiles that the `emulate` option can compile for.
+
+`nvidia` is an H200's own report. The others are written from published facts, with OpenCL's guaranteed
+minimum or a typical value for each limit that is not published.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from litecl.target.features import Feature
+from litecl.target.info import DeviceInfo, ImageLimits
+from litecl.target.quirks import FAULTY_ADRENO_DRIVER
+
+_IMAGES = ImageLimits(
+    size_2d=(16384, 16384),
+    size_3d=(2048, 2048, 2048),
+    layers=2048,
+    buffer_size=1 << 27,
+    pitch_alignment=64,
+    base_alignment=64,
+    read_arguments=128,
+    write_arguments=8,
+)
+_USUAL = (Feature.HALF, Feature.IMAGE_FROM_BUFFER, Feature.WRITES_3D)
+
+
+def _gpu(
+    name: str,
+    vendor: str,
+    opencl: str,
+    compute_units: int,
+    features: tuple[Feature, ...] = _USUAL,
+    **rest: Any,
+) -> DeviceInfo:
+    usual = DeviceInfo(
+        name=name,
+        vendor=vendor,
+        kind="gpu",
+        platform=vendor,
+        platform_version=f"OpenCL {opencl}",
+        driver_version="emulated",
+        version=f"OpenCL {opencl}",
+        c_version=f"OpenCL C {opencl}",
+        compute_units=compute_units,
+        clock_mhz=600,
+        vector_width=1,
+        max_group_size=256,
+        local_memory=32 << 10,
+        constant_memory=64 << 10,
+        constant_arguments=8,
+        global_memory=2 << 30,
+        max_allocation=512 << 20,
+        base_alignment=128,
+        unified_memory=True,
+        float_rounding="nearest",
+        half_rounding="nearest" if Feature.HALF in features else "unreported",
+        images=_IMAGES,
+        extensions=frozenset(map(str, features)),
+    )
+    return replace(usual, **rest)
+
+
+def _adreno(number: int, opencl: str, compute_units: int, **rest: Any) -> DeviceInfo:
+    c_version = f"OpenCL C {opencl} Adreno(TM) {number}"
+    return _gpu("QUALCOMM Adreno(TM)", "QUALCOMM", opencl, compute_units, c_version=c_version, **rest)
+
+
+PROFILES = {
+    "adreno-330": _adreno(
+        330,
+        "1.1",
+        4,
+        features=(Feature.HALF,),
+        local_memory=8 << 10,
+        constant_memory=4 << 10,
+        argument_bytes=256,
+        max_allocation=128 << 20,
+        float_rounding="zero",
+        half_rounding="zero",
+        images=replace(_IMAGES, size_2d=(4096, 4096), layers=0, buffer_size=0),
+    ),
+    "adreno-540-2016": _adreno(540, "2.0", 4, platform_version=FAULTY_ADRENO_DRIVER, max_group_size=1024),
+    "adreno-640": _adreno(640, "2.0", 2, max_group_size=1024),
+    "adreno-740": _adreno(740, "3.0", 6, max_group_size=1024),
+    "mali-t880": _gpu("Mali-T880", "ARM", "1.2", 4, (Feature.HALF, Feature.WRITES_3D), vector_width=4),
+    "mali-g76": _gpu("Mali-G76", "ARM", "2.0", 10, max_group_size=384),
+    "mali-g610": _gpu("Mali-G610 r0p0", "ARM", "3.0", 4, max_group_size=1024),
+    "powervr": _gpu(
+        "PowerVR Rogue GE8320",
+        "Imagination Technologies",
+        "1.2",
+        2,
+        (Feature.IMAGE_FROM_BUFFER, Feature.WRITES_3D),
+        local_memory=4 << 10,
+        max_group_size=512,
+        float_rounding="zero",
+    ),
+    "amd": _gpu(
+        "gfx1030",
+        "Advanced Micro Devices, Inc.",
+        "2.0",
+        36,
+        half_rounding="unreported",
+        local_memory=64 << 10,
+        base_alignment=256,
+        unified_memory=False,
+    ),
+    "intel": _gpu(
+        "Intel(R) Iris(R) Xe Graphics",
+        "Intel(R) Corporation",
+        "3.0",
+        96,
+        (*_USUAL, Feature.SUB_GROUPS, Feature.SUB_GROUP_SIZE),
+        c_version="OpenCL C 1.2",
+        local_memory=64 << 10,
+    ),
+    "apple": _gpu("Apple M1", "Apple", "1.2", 8, (Feature.IMAGE_FROM_BUFFER, Feature.WRITES_3D)),
+    "nvidia": _gpu(
+        "NVIDIA H200",
+        "NVIDIA Corporation",
+        "3.0",
+        132,
+        (Feature.WRITES_3D,),
+        c_version="OpenCL C 1.2",
+        clock_mhz=1980,
+        max_group_size=1024,
+        local_memory=112 << 10,
+        tensor_cores=True,
+        global_memory=140 << 30,
+        max_allocation=35 << 30,
+        base_alignment=512,
+        argument_bytes=4352,
+        nvidia_capability=(9, 0),
+        unified_memory=False,
+    ),
+}

@@ -1,0 +1,92 @@
+"""Checks quantised operators node by node and bit for bit.
+
+LITECL_TEST_SEEDS=10 draws ten times as many cases.
+"""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from cases.quantised import CASES, SEEDS, tensor
+from litecl.frontend.operators.quantised.forms import FORMS
+from support.builder import Model, Quantization
+from support.oracle import TARGETS, check, compile_only
+
+_TESTED_APART = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL"}
+
+
+def model_of(operator, *seed):
+    model = Model(seed=[zlib.crc32(operator.encode()), *seed])
+    CASES[operator](model, operator)
+    return model
+
+
+def test_every_quantised_form_has_cases():
+    assert set(FORMS) - _TESTED_APART <= set(CASES)
+    assert all(name in model_of(name).operators for name in CASES)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("operator", CASES)
+def test_operator(operator, target, seed):
+    check(model_of(operator, seed, list(TARGETS).index(target)), **TARGETS[target])
+
+
+def _bytes(model, shape, scale=0.1, dtype="int8"):
+    return tensor(model, shape, dtype, Quantization(scale))
+
+
+def _shifting_add(model):
+    x, y = (_bytes(model, shape, 2**-12, "int16") for shape in ((3, 4), (4,)))
+    model.op("ADD", x, y, quantization=Quantization(2**-12), pot_scale_int16=True)
+
+
+_Q = {"quantization": Quantization(0.1)}
+_UNMATCHED = {
+    "int16 inputs": lambda m: m.op("PRELU", *(_bytes(m, (4,), dtype="int16") for _ in range(2)), **_Q),
+    "reference kernel's range": lambda m: m.op("LESS", _bytes(m, (4,), 1.5), _bytes(m, (4,)), dtype="bool"),
+    "broadcasts as well as shifts": _shifting_add,
+    "has 65 of them": lambda m: m.op("REDUCE_PROD", _bytes(m, (65,)), [0], keep_dims=False, **_Q),
+    "reads past the input": lambda m: m.op(
+        "RESIZE_BILINEAR", _bytes(m, (1, 1, 2, 1)), [1, 1300], align_corners=False, **_Q
+    ),
+    "quantised tensors are not supported": lambda m: m.op("DIV", _bytes(m, (4,)), _bytes(m, (4,)), **_Q),
+}
+
+
+@pytest.mark.parametrize("reason", _UNMATCHED)
+def test_what_cannot_be_matched_is_declined(reason):
+    _UNMATCHED[reason](model := Model())
+    [refusal] = compile_only(model).declined
+    assert reason in refusal.reason
+
+
+@pytest.mark.parametrize("operator", ["SQRT", "RSQRT"])
+def test_the_root_of_a_negative_number_fails_the_invoke(operator):
+    model = Model()
+    model.op(operator, model.feed(np.array([4, 9], np.int8), **_Q), **_Q)
+    with pytest.raises(RuntimeError, match="root of a negative number"):
+        check(model).run([np.array([4, -9], np.int8)])
+
+
+def test_a_softmax_too_flat_for_the_reference_kernel_rounds_to_zero():
+    model = Model()
+    x = model.feed(np.arange(1000).astype(np.int8), **_Q)
+    model.op("SOFTMAX", x, quantization=Quantization(1 / 256, -128), beta=1.0)
+    [shares] = check(model).run([np.zeros(1000, np.int8)])
+    assert (shares == -128).all()
+
+
+def test_the_head_of_a_classifier_takes_four_steps():
+    model = Model()
+    means = model.op("MEAN", _bytes(model, (1, 7, 7, 1000)), [1, 2], keep_dims=False, **_Q)
+    shares = model.op("SOFTMAX", means, quantization=Quantization(1 / 256, -128), beta=1.0)
+    model.op("QUANTIZE", shares, dtype="uint8", quantization=Quantization(1 / 256))
+    assert len(compile_only(model, **TARGETS["nvidia"]).steps) == 4
+
+
+@pytest.mark.parametrize("operator", ["ADD", "SOFTMAX", "RESIZE_BILINEAR", "CONCATENATION"])
+def test_half_precision_changes_no_integer(operator):
+    check(model_of(operator), precision="fp16")

@@ -1,0 +1,198 @@
+"""Tests products on tensor cores: the real ones on NVIDIA's driver, and their emulation on any other."""
+
+import logging
+import subprocess
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import litecl
+from litecl import engine
+from litecl.compiler.selection import candidates
+from litecl.devtools.accuracy import relative_error
+from litecl.errors import LiteclError
+from litecl.opencl import tensor_probe
+from litecl.target.features import Merging
+from litecl.target.profiles import PROFILES
+from support import environment
+from support.builder import Model
+from support.devices import emulating, plans_of
+from support.graphs import attention
+from support.layers import binary, bottleneck, conv, weights
+from support.oracle import Delegated, check, compile_only
+from support.products import integer_weights, product
+from support.variants import (
+    check_variants,
+    choosing,
+    covering_sample,
+    family_of,
+    fusing_all_that_fits,
+    problem_of,
+)
+
+NVIDIA = {"emulate": "nvidia"}
+
+
+def on_tensor_cores(layer, **options):
+    """Returns a model of `layer`, and a context in which its last kernel uses tensor cores."""
+    problem = problem_of(layer, **NVIDIA, **options)
+    variant = min(
+        (x for x in candidates(problem) if family_of(x.label) == "gemm_tensor"), key=lambda x: x.cost
+    )
+    layer(model := Model())
+    return model, choosing({problem.key: variant.label})
+
+
+def stored(m, shape):
+    """Returns a tensor that a kernel has written, so that it may be stored as halves."""
+    return conv(m, m.input((*shape[:-1], 1)), (shape[-1], 1, 1, 1), activation="RELU6")
+
+
+def mirrored(m):
+    x = m.op("MIRROR_PAD", stored(m, (1, 6, 7, 16)), [[0, 0], [1, 1], [1, 1], [0, 0]], mode="REFLECT")
+    conv(m, x, (9, 3, 3, 16), padding="VALID")
+
+
+def tiny_weights(m):
+    filters = m.constant(m.noise((40, 8)) * np.float32(1e-7))
+    m.op("FULLY_CONNECTED", stored(m, (1, 8, 8, 8)), filters, keep_num_dims=False)
+
+
+def narrow_weights(m):
+    filters = m.op("DEQUANTIZE", integer_weights(m, (21, 1, 1, 40), "int8", 0)[0], dtype="float32")
+    conv(m, stored(m, (1, 5, 5, 40)), filters)
+
+
+def two_activations(m):
+    a, b = (m.op("RESHAPE", stored(m, (1, 6, 9, 24)), [2, 27, 24]) for _ in range(2))
+    m.op("BATCH_MATMUL", a, b, adj_x=True, adj_y=False)
+
+
+# Each layer, its instruction in half precision, and whether its input is copied straight from memory.
+LAYERS = {
+    "padded": (lambda m: conv(m, stored(m, (2, 7, 5, 24)), (19, 3, 3, 24), stride=(1, 2)), "f16", True),
+    "mirrored": (mirrored, "f16", True),
+    "grouped": (lambda m: conv(m, stored(m, (1, 9, 9, 32)), (76, 2, 2, 8)), "f16", True),
+    "odd channels": (lambda m: conv(m, stored(m, (1, 7, 5, 11)), (19, 3, 3, 11)), "f16", False),
+    "an input": (lambda m: conv(m, m.feed(m.noise((1, 7, 5, 8)) * 1e6), (8, 3, 3, 8)), "tf32", True),
+    "tiny weights": (tiny_weights, "tf32", False),
+    "narrow weights": (narrow_weights, "f16", True),
+    "two activations": (two_activations, "f16", False),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_half_precision(name):
+    layer, instruction, copied = LAYERS[name]
+    model, chosen = on_tensor_cores(layer, precision="fp16")
+    with chosen:
+        [plan] = check(model, precision="fp16", **NVIDIA).plans
+    assert f"= mma_{instruction}(late" in plan.source
+    assert ("next_left" not in plan.source) == copied
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters"), [((1, 6, 7, 48), (21, 1, 1, 48)), ((2, 6, 7, 19), (21, 3, 3, 19))]
+)
+def test_int8_products_are_exact(shape, filters):
+    model, chosen = on_tensor_cores(lambda m: product(m, "CONV_2D", "int8", shape, filters))
+    with chosen:
+        assert "= mma_s8(late" in check(model, **NVIDIA).plans[0].source
+
+
+def test_variants_in_half_precision():
+    layers = [
+        lambda m: conv(m, stored(m, (2, 9, 11, 72)), (75, 3, 3, 72), activation="RELU"),
+        lambda m: bottleneck(m, stored(m, (1, 23, 25, 24)), (24, 72, 40)),
+    ]
+
+    def offer(problem):
+        return [x for x in candidates(problem) if family_of(x.label) in ("gemm_tensor", "bottleneck")]
+
+    with fusing_all_that_fits():
+        sample = covering_sample(layers, offer=offer, precision="fp16", **NVIDIA)
+        assert all(variant.problem.reads_halves for _, variant in sample)
+        check_variants(sample, precision="fp16", **NVIDIA)
+
+
+def floats(a, b):
+    model, chosen = on_tensor_cores(lambda m: m.op("FULLY_CONNECTED", m.feed(a), b, keep_num_dims=False))
+    with chosen:
+        delegated = Delegated(model.build(), **NVIDIA)
+        [result] = delegated.run([a])
+    assert "split_floats(load" in delegated.plans[0].source
+    return result
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e30])
+def test_floats_keep_their_digits_and_their_range_in_long_sums(scale):
+    """All terms are positive, so that any rounding toward zero adds up."""
+    a, b = np.random.default_rng(0).random((2, 16, 4096), np.float32)
+    a *= np.float32(scale)
+    assert relative_error(floats(a, b) / scale, np.float32(a.astype(float) @ b.T / scale)) < 1e-6
+
+
+def test_floats_may_be_infinite_the_largest_or_nan():
+    a, b = np.ones((4, 128), np.float32), np.full((8, 128), 0.25, np.float32)
+    a[:, 3] = np.inf, -np.inf, np.finfo(np.float32).max, np.uint32(0x7FFFFFFF).view(np.float32)
+    largest = a[2, 3]  # which FULLY_CONNECTED gives in place of an infinity
+    np.testing.assert_allclose(floats(a, b)[:, 0], [largest, -largest, largest / 4, np.nan], rtol=1e-3)
+
+
+def test_large_products_use_tensor_cores_unless_the_device_has_none():
+    model = Model()
+    model.op("FULLY_CONNECTED", model.input((128, 384)), weights(model, (1536, 384)), keep_num_dims=False)
+    assert family_of(compile_only(model, **NVIDIA).steps[0].kernel) == "gemm_tensor"
+    with emulating("nvidia", tensor_cores=False, local_memory=48 << 10) as options:
+        assert "mma" not in plans_of(model, **options)[0].source
+        check(attention(), **options)
+
+
+@pytest.fixture
+def device():
+    """Yields the device under test, patched to claim that it is a recent NVIDIA GPU."""
+    opened = litecl.load_delegate()._delegate.engine.device
+    environment.need(opened.info.local_memory >= 112 << 10, "this device has too little local memory")
+    with mock.patch.object(
+        opened, "info", replace(opened.info, nvidia_capability=(9, 0), tensor_cores=False)
+    ):
+        yield opened
+
+
+def test_the_probe_finds_tensor_cores(device):
+    found = tensor_probe.with_tensor_cores(device, None)
+    assert (found.tensor_cores, found.local_memory) == (True, PROFILES["nvidia"].local_memory)
+
+
+def test_the_probe_refuses_a_wrong_product_and_a_failed_build(device, caplog):
+    program = device.program
+    spoiled = mock.patch.object(
+        device, "program", lambda x, _: program(x.replace("LEFT(2)", "LEFT(1)"), None)
+    )
+    with spoiled, caplog.at_level(logging.WARNING, "litecl"):
+        assert tensor_probe.with_tensor_cores(device, None) is None
+    assert "wrong product" in caplog.text
+    with mock.patch.object(device, "program", side_effect=LiteclError("no")):
+        assert tensor_probe.with_tensor_cores(device, None) is None
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_code_for_nvidias_compiler_is_well_formed(precision):
+    """Compiles the PTX branches of the source with clang, since no CPU driver reads them."""
+    model = attention(length=40, width=64)
+    x = bottleneck(model, stored(model, (1, 28, 28, 8)), (8, 24, 64))
+    binary(model, "MUL", conv(model, x, (64, 3, 3, 64)), 2.0)
+    with fusing_all_that_fits(), mock.patch.object(engine, "merging_of", return_value=Merging.MEGAKERNEL):
+        [plan] = plans_of(model, precision=precision, **NVIDIA)
+    assert plan.counters and {"gemm_tensor", "attention", "bottleneck"} <= {
+        family_of(step.kernel) for step in plan.launches[0].steps
+    }
+    flags = "-x cl -cl-std=CL1.2 -target nvptx64 -Dcl_nv_pragma_unroll -Dasm=__asm__ -w -S -emit-llvm -o - -"
+    header = ["-cl-no-stdinc", "-include", "opencl-c.h"]
+    done = subprocess.run(
+        [environment.clang(), *header, *flags.split()], input=plan.source, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(name in done.stdout for name in ("mma.sync", "cp.async", "ldmatrix", "ld.acquire"))

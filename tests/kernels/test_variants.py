@@ -1,0 +1,95 @@
+"""Runs every kernel family with every value of every parameter, whatever the cost model prefers."""
+
+import pytest
+
+from cases.recurrent import lstm
+from litecl.compiler.selection import FAMILIES, candidates
+from support.builder import Model
+from support.layers import attend, bottleneck, conv, depthwise, layer_norm, pool, weights
+from support.oracle import TARGETS, compile_only
+from support.variants import check_variants, choosing, covering_sample, fusing_all_that_fits, problem_of
+
+# Extents that no tile divides, yet large enough for the widest tiles and the deepest splits.
+LAYERS = {
+    "convolution": [
+        lambda m: conv(m, m.input((3, 9, 11, 19)), (133, 3, 3, 19), activation="RELU6"),
+        lambda m: conv(m, m.input((1, 23, 21, 6)), (10, 2, 3, 3), stride=(1, 2), dilation=(2, 1)),
+        lambda m: conv(m, m.input((1, 8, 16, 64)), (64, 1, 1, 64)),  # and one that they all divide
+        lambda m: m.op(
+            "FULLY_CONNECTED", m.input((3, 2309)), weights(m, (37, 2309), "input"), keep_num_dims=False
+        ),
+    ],
+    "depthwise": [
+        lambda m: depthwise(m, m.input((3, 5, 19, 21)), (1, 3, 3, 21), activation="RELU"),
+        lambda m: depthwise(
+            m, m.input((1, 9, 23, 3)), (1, 2, 5, 6), multiplier=2, stride=(2, 2), dilation=(3, 2)
+        ),
+    ],
+    "reduction": [
+        lambda m: m.op("MEAN", m.input((3, 37, 31, 7)), [1, 2], keep_dims=True),
+        lambda m: m.op("MEAN", m.feed(m.noise((5, 1204)) + 1), [1], keep_dims=False),
+        lambda m: pool(m, "MAX_POOL_2D", m.feed(m.noise((3, 9, 11, 19)) - 5), (5, 5), (2, 3)),
+    ],
+    "sequences": [
+        lambda m: m.op("CUMSUM", m.input((3, 9, 21)), 1, exclusive=True),
+        lambda m: lstm(m, "LSTM", m.input((3, 5)), 3, 7),
+    ],
+    "softmax": [
+        lambda m: m.op("SOFTMAX", m.input((3, 1001)), beta=1),
+        lambda m: m.op("SOFTMAX", m.input((37, 24)), beta=0.5),
+    ],
+    "normalisation": [
+        lambda m: layer_norm(m, m.input((5, 1204))),
+        lambda m: layer_norm(m, m.input((3, 13, 11, 7)), [1, 2]),
+    ],
+}
+# These are fused only on tensor cores.
+FUSED_OPS = {
+    "attention": [
+        lambda m: attend(m, m.input((2, 83, 20)), m.input((2, 45, 20)), m.input((2, 45, 38))),
+        lambda m: attend(m, m.input((1, 32, 32)), m.input((1, 64, 32)), m.input((1, 64, 32)), beta=0.25),
+    ],
+    "bottleneck": [
+        lambda m: bottleneck(m, m.input((2, 23, 25, 7)), (7, 42, 37), stride=(2, 1)),
+        lambda m: bottleneck(m, m.input((1, 48, 48, 16)), (16, 16, 16), size=5, first=0),
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def fused():
+    with fusing_all_that_fits():
+        yield
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", LAYERS)
+def test_variants(kind, target):
+    check_variants(covering_sample(LAYERS[kind], **TARGETS[target]), **TARGETS[target])
+
+
+@pytest.mark.parametrize("kind", FUSED_OPS)
+def test_variants_of_fused_ops(kind):
+    check_variants(covering_sample(FUSED_OPS[kind], emulate="nvidia"), emulate="nvidia")
+
+
+def test_every_family_has_a_layer():
+    layers = [layer for group in (LAYERS | FUSED_OPS).values() for layer in group]
+    problems = [problem_of(layer, **options) for layer in layers for options in TARGETS.values()]
+    assert {type(variant).__module__ for problem in problems for variant in candidates(problem)} == {
+        family.__name__ for family in FAMILIES
+    }
+
+
+def test_choices_override_the_cost_model_unless_they_are_no_longer_on_offer():
+    layer, model = LAYERS["softmax"][0], Model()
+    layer(model)
+    problem = problem_of(layer, emulate="nvidia")
+
+    def kernels(choices):
+        with choosing(choices):
+            return [step.kernel for step in compile_only(model, emulate="nvidia").steps]
+
+    other = next(variant.label for variant in candidates(problem) if variant.label not in kernels({}))
+    assert other in kernels({problem.key: other})
+    assert kernels({problem.key: "retired(width=3)"}) == kernels({})

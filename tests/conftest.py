@@ -28,6 +28,9 @@ def pytest_configure(config):
     for name in (*(option.name for option in dataclasses.fields(Options)), *PARSERS):
         if name != "device":  # LITECL_DEVICE chooses the device under test
             os.environ.pop(f"LITECL_{name.upper()}", None)
+    os.environ["LITECL_COMPILE_WORKERS"] = (
+        "0"  # The cores are busy with tests, and most tests want final plans.
+    )
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ __all__ = [
     "library_path",
     "load_delegate",
     "report",
+    "wait_for_builds",
 ]
 
 # These names are imported on first use, since they load PyOpenCL and a host.
@@ -82,3 +83,13 @@ def report(delegate: object) -> list[Report]:
     from litecl.delegate.delegate import find_delegate
 
     return find_delegate(delegate).report()
+
+
+def wait_for_builds(delegate: object, timeout: float | None = None) -> bool:
+    """Waits until the shapes that `delegate` ran last have their final plans, which later inferences then use.
+
+    `delegate` is as for `report`. Returns false if `timeout` seconds passed first.
+    """
+    from litecl.delegate.delegate import find_delegate
+
+    return find_delegate(delegate).wait_for_builds(timeout)

@@ -5,31 +5,46 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet, ref
 
-from litecl.cache import plan_cache
+from litecl.cache import plan_cache, shape_history
+from litecl.cache.shape_history import ShapeHistory
 from litecl.errors import GroupTooLarge, LiteclError, OutOfMemory
+from litecl.ir.compute import ComputeOp
+from litecl.ir.embedding import Padding
 from litecl.ir.integrity import require_unchanged
-from litecl.ir.tensor import Graph
+from litecl.ir.tensor import Graph, topological
+from litecl.opencl.device import driver_errors
 from litecl.opencl.selection import choose_device
 from litecl.options import Options
-from litecl.plan import Plan
+from litecl.plan import Plan, Weight
 from litecl.runtime.allocation import require_room
+from litecl.runtime.background import BackgroundBuilds
 from litecl.runtime.executable import Executable
+from litecl.runtime.weights import device_weights
 from litecl.target.emulation import runnable
 from litecl.target.features import Merging, merging_of
 from litecl.target.info import DeviceInfo
 from litecl.util import forks
 from litecl.util.progress import busy
+from litecl.util.recent import Recent
+from litecl.util.threads import sharing_the_gil
 
 if TYPE_CHECKING:
     from litecl.compiler.selection import Choices
 
 _log = logging.getLogger("litecl")
 
-_MOST_IDLE = 16
+P = TypeVar("P", Plan, Plan | None)
+
+MOST_SHAPES = 16  # for which idle executables are kept
 _IDLE_SHARE = 1 / 8  # of the device's memory
+_MOST_HISTORIES = 1 << 14
+_FEWEST_PARTS_FOR_TIERS = 9  # of a megakernel's source. A smaller one is as quick to build as its layers.
 
 
 def compile_graph(*arguments: Any) -> Plan:
@@ -37,6 +52,12 @@ def compile_graph(*arguments: Any) -> Plan:
     from litecl.compiler import pipeline
 
     return pipeline.compile_graph(*arguments)
+
+
+def compile_specialised(*arguments: Any) -> Plan | None:
+    from litecl.compiler import pipeline
+
+    return pipeline.specialise(*arguments)
 
 
 class Engine:
@@ -50,23 +71,40 @@ class Engine:
         self.device = choose_device(options.device, options.cache_dir)
         real = self.device.info
         self.target_device = runnable(options.emulate, real) if options.emulate else real  # plans are for it
+        self.background = BackgroundBuilds(self.device, options)
+        self.tiered = True  # whether `acquire` may return a plan that a faster one will replace
         self._tuner = None
         if options.tuning == "full":
             from litecl.autotune.tuner import Tuner  # which imports the compiler
 
             self._tuner = Tuner(self.device, self.target_device, options)
-        self._idle: deque[tuple[str, Executable]] = deque(maxlen=_MOST_IDLE)
+        self._idle: deque[tuple[str, Executable]] = deque()
+        self._partitions: WeakSet[object] = WeakSet()
+        self._most_partitions = 1  # that have been alive at once
+        self._histories: Recent[tuple[int, str], ShapeHistory] = Recent(_MOST_HISTORIES)
         self._lock = threading.RLock()  # garbage collection can free a partition while it is held
         forks.protect(self)
 
-    def acquire(self, graph: Graph) -> Executable:
-        """Returns an idle executable for the graph, or else builds one."""
+    def enrol(self, partition: object, subgraph: int, key: str) -> ShapeHistory:
+        """Makes room for a partition's executables, and returns what is known of its shapes."""
+        with self._lock:
+            self._partitions.add(partition)
+            self._most_partitions = max(self._most_partitions, len(self._partitions))
+        return self._histories.get((subgraph, key), lambda _: shape_history.load(self.options.cache_dir, key))
+
+    def take_idle(self, graph: Graph) -> Executable | None:
         with self._lock:
             for entry in list(self._idle):
                 if entry[0] == graph.key and entry in self._idle:
                     self._idle.remove(entry)
                     return entry[1]
-        executable = self.build(graph, merging_of(self.device.info))
+        return None
+
+    def acquire(self, graph: Graph) -> Executable:
+        """Returns an idle executable for the graph, or else builds one."""
+        if executable := self.take_idle(graph):
+            return executable
+        executable = self.build(graph, merging_of(self.device.info), tiered=self.tiered)
         # Trimming comes last, since the one that was just released holds the weights that this one shares.
         self._trim(self.device.info.global_memory * _IDLE_SHARE)
         return executable
@@ -74,29 +112,111 @@ class Engine:
     def release(self, graph_key: str, executable: Executable) -> None:
         with self._lock:
             self._idle.append((graph_key, executable))
+            if len(self._idle) > MOST_SHAPES * self._most_partitions:
+                self._idle.popleft()
 
-    def build(self, graph: Graph, merging: Merging, timestamped: bool = False) -> Executable:
-        """Builds a new executable. Its kernels, and so its results, do not depend on `merging`."""
+    def build(
+        self, graph: Graph, merging: Merging, timestamped: bool = False, tiered: bool = False
+    ) -> Executable:
+        """Builds a new executable. Its kernels, and so its results, do not depend on `merging`.
+
+        If it is `tiered`, it may be separate launches, which get a `successor` when the megakernel is built.
+        """
         choices, proven = self._tuner.choices(graph) if self._tuner else ({}, True)
+        build = partial(self._build, graph, self.target_device, merging, timestamped)
         if proven:
-            return self._build(graph, self.target_device, choices, merging, timestamped)
+            return build(choices, tiered)
         assert self._tuner
-        untuned = self._build(graph, self.target_device, {}, merging, timestamped)
+        untuned = build({}, False)
         try:
-            tuned = self._build(graph, self.target_device, choices, merging, timestamped)
+            tuned = build(choices, False)
         except LiteclError as error:
             _log.info("the tuned model cannot be built: %s", error)
             tuned = None
         return self._tuner.race(graph, tuned, untuned)
 
+    def specialise(
+        self,
+        with_graph: Callable[[Callable[[Graph], None]], None],
+        padded: Graph,
+        ranged: Executable,
+        padding: Padding,
+        is_wanted: Callable[[], bool],
+        deliver: Callable[[Executable], None],
+    ) -> None:
+        """Starts to build a plan for one shape of a range, and delivers it if it gives the bits of `ranged`.
+
+        `with_graph` calls a function with that shape's graph, unless the model is gone.
+        """
+        if not ranged.plan.launches or all(x.extents == x.capacities for x in padding.inputs):
+            return
+        made: list[tuple[Plan, Graph, object]] = []
+
+        def plan(true: Graph) -> None:
+            graph = replace(true, room=tuple(span.size for span in ranged.plan.outputs))
+            choices = self._tuner.choices(padded)[0] if self._tuner else {}
+            settings = (self.target_device, self.options, choices, merging_of(self.device.info))
+            if found := self._plan(
+                graph, (*settings, padded.key), lambda: compile_specialised(graph, *settings, padded)
+            ):
+                require_room(found, self.device.info)
+                with driver_errors(self.device.info, "set up the model"):
+                    weights = device_weights(
+                        self.device, (x for x in found.arguments if isinstance(x, Weight))
+                    )
+                made.append((found, graph, weights))
+
+        def make_plan() -> Plan | None:
+            if self.background.is_possible():
+                with_graph(plan)
+            return made[0][0] if made else None
+
+        def check(executable: Executable) -> None:
+            from litecl.runtime.agreement import same_bits
+
+            if same_bits(executable, ranged.clone(), padding, made[0][1].inputs):
+                deliver(executable)
+            else:
+                _log.info("a shape gets no plan of its own: its results would differ in their last bits")
+
+        self.background.start(make_plan, is_wanted, check)
+
     def _build(
-        self, graph: Graph, device: DeviceInfo, choices: Choices, merging: Merging, timestamped: bool
+        self,
+        graph: Graph,
+        device: DeviceInfo,
+        merging: Merging,
+        timestamped: bool,
+        choices: Choices,
+        tiered: bool,
     ) -> Executable:
-        plan = self._plan(graph, device, self.options, choices, merging, timestamped)
+        lowered: list[object] = []
+
+        def plan_with(merging: Merging) -> Plan:
+            arguments = (device, self.options, choices, merging, timestamped)
+
+            def compile_anew() -> Plan:
+                if not lowered:
+                    self._expect(graph)
+                return compile_graph(graph, *arguments, lowered)
+
+            with busy("litecl is planning the model"):
+                return self._plan(graph, arguments, compile_anew, checks=not lowered)
+
+        plan, cache_dir, workers = plan_with(merging), self.options.cache_dir, self.options.compile_workers
         require_room(plan, self.device.info)
         try:
+            tiered = tiered and bool(plan.counters) and len(plan.code.parts) >= _FEWEST_PARTS_FOR_TIERS
+            if tiered and (programs := self.device.cached(plan.code, cache_dir)):
+                return Executable(plan, self.device, cache_dir, programs=programs)
+            first = plan_with(Merging.NONE) if tiered and self.background.is_possible() else plan
             with busy(f"litecl is compiling the model for {self.device.info.name}"):
-                return Executable(plan, self.device, self.options.cache_dir)
+                executable = Executable(first, self.device, cache_dir, workers)
+            if first is not plan:
+                self.background.start(
+                    lambda: plan, owner := ref(executable), lambda x: setattr(owner(), "successor", x)
+                )
+            return executable
         except GroupTooLarge as error:
             _log.info("%s; compiling for smaller groups", error)
             device = replace(device, max_group_size=error.allowed)
@@ -104,19 +224,28 @@ class Engine:
             if not self._idle:
                 raise
             self._trim(-1)
-        return self._build(graph, device, choices, merging, timestamped)
+        return self._build(graph, device, merging, timestamped, choices, tiered)
 
-    def _plan(self, graph: Graph, *arguments: object) -> Plan:
+    def _expect(self, graph: Graph) -> None:
+        """Starts workers for a graph's distinct layers, so that they are ready when it has been planned."""
+        order = topological(graph.outputs, stop=lambda x: x.is_constant)
+        layers = {(x.op, x.shape, x.operands[0].shape) for x in order if isinstance(x.op, ComputeOp)}
+        self.device.programs.expect(len(layers), self.options.compile_workers)
+
+    def _plan(
+        self, graph: Graph, arguments: tuple[object, ...], compile_anew: Callable[[], P], checks: bool = True
+    ) -> Plan | P:
         """Loads a plan from the cache, or compiles it. Each argument of the compiler is part of its key."""
-        with busy("litecl is planning the model"):
-            path = plan_cache.path_for(self.options.cache_dir, graph, *arguments)
-            if path and (plan := plan_cache.load(path, graph)):
-                return plan
-            plan = compile_graph(graph, *arguments)
-            require_unchanged(graph.outputs)
-            if path:
-                plan_cache.save(path, plan, graph)
-            return plan
+        path = plan_cache.path_for(self.options.cache_dir, graph, *arguments)
+        if path and (stored := plan_cache.load(path, graph)):
+            return stored
+        with sharing_the_gil():
+            if plan := compile_anew():
+                if checks:
+                    require_unchanged(graph.outputs)
+                if path:
+                    plan_cache.save(path, plan, graph)
+        return plan
 
     def _trim(self, budget: float) -> None:
         with self._lock:

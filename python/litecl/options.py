@@ -143,6 +143,18 @@ class Options:
     quantised: bool = field(
         default=True, compare=False, metadata=_about(_switch, "off leaves quantised operators on the CPU.")
     )
+    compile_workers: int | None = field(
+        default=None,
+        compare=False,
+        metadata=_about(
+            _automatic_count, "The most processes to compile in: auto or a number. 0 starts none."
+        ),
+    )
+    dynamic_shapes: bool = field(
+        default=True,
+        compare=False,
+        metadata=_about(_switch, "off compiles a plan for each input shape, and none for a range."),
+    )
 
 
 def parse_options(given: Mapping[str, object]) -> Options:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -205,10 +206,27 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Source:
+    """Holds OpenCL C in parts, from which a program of any of its kernels can be put together."""
+
+    parts: dict[str, str]  # by name, each after those that it needs
+    kernels: dict[str, tuple[str, ...]]  # the parts that each needs, in that order
+
+    def text(self, kernels: Collection[str]) -> str:
+        needed = dict.fromkeys(part for kernel in kernels for part in self.kernels[kernel])
+        if len(kernels) > 1:
+            needed = dict.fromkeys(part for part in self.parts if part in needed)
+        return "\n\n".join(self.parts[part] for part in needed) + "\n"
+
+    def length(self, kernel: str) -> int:
+        return sum(len(self.parts[part]) for part in self.kernels[kernel])
+
+
+@dataclass(frozen=True)
 class Plan:
     """Holds a compiled graph: its OpenCL C, its launches in order, and the memory that they use."""
 
-    source: str
+    code: Source
     launches: tuple[Launch, ...]
     buffers: tuple[int, ...]  # the sizes of OUTPUT_BUFFER, and then of the arena's buffers
     inputs: tuple[int, ...]  # their sizes
@@ -220,6 +238,10 @@ class Plan:
     quirks: frozenset[Quirk]  # of the device that it was made for
     counters: TaskCounters | None = None
     slots: tuple[Slot, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.code.text(self.code.kernels)
 
     @property
     def arguments(self) -> list[Argument]:

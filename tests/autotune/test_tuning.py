@@ -17,7 +17,7 @@ import pytest
 from litecl.autotune import tuner
 from litecl.autotune.candidates import CandidateRun
 from litecl.autotune.tuning_file import TuningFile
-from litecl.compiler import assembly, layers
+from litecl.compiler import layers
 from litecl.compiler.selection import select, tuning_candidates
 from litecl.errors import LiteclError
 from litecl.options import parse_options
@@ -26,7 +26,7 @@ from support.builder import Model
 from support.graphs import classifier
 from support.layers import attend, bottleneck, conv, depthwise, layer_norm
 from support.oracle import check, compile_only
-from support.variants import problem_of
+from support.variants import problem_of, spoiling
 
 
 @pytest.fixture(autouse=True)
@@ -118,13 +118,8 @@ def test_a_fast_wrong_variant_is_not_trusted():
     variants = {
         type(variant): variant for variant in tuning_candidates(piece.problem) if "gemm" in variant.label
     }
-    write_program = assembly.write_program
-
-    def spoil_the_tiled_kernel(*arguments):
-        return write_program(*arguments).replace("+= a[i].s3 * b3", "-= a[i].s3 * b3")
-
     order = sorted(variants.values(), key=lambda variant: variant.label.startswith("gemm_tiled"))
-    with mock.patch.object(assembly, "write_program", spoil_the_tiled_kernel):
+    with spoiling("+= a[i].s3 * b3", "-= a[i].s3 * b3"):
         *right, wrong = CandidateRun(piece, order, engine.device).seconds(1)
     assert len(right) == 3 and all(0 < seconds < math.inf for seconds in right) and wrong == math.inf
 

@@ -23,7 +23,7 @@ def compiles(caplog, stored_plans):
     device = check(one_node()).delegate._delegate.engine.device  # opening it compiles a probe
 
     def run(cache_dir):
-        device._recent.clear()  # as in a new process
+        device.programs._live.clear()  # as in a new process
         caplog.clear()
         with caplog.at_level(logging.INFO, "litecl"):
             check(one_node(), cache_dir=cache_dir)

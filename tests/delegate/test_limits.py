@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -17,6 +18,7 @@ from support.graphs import classifier, one_node
 from support.layers import add, conv, pool
 from support.oracle import Delegated, check, check_on_cpu
 from support.process import run_python
+from support.variants import spoiling
 
 
 def outer_sum(extent):
@@ -153,18 +155,10 @@ def test_an_allocation_that_the_driver_refuses(owner):
 
 
 def test_a_failed_build_gives_the_compilers_complaint_and_can_be_retried():
-    model, compile_graph = classifier(), engine.compile_graph
+    model, spoiled = classifier(), partial(spoiling, "const int group", "no_such_type group")
     delegated = Delegated(model.build(), fallback="error")
-
-    def spoiled(*arguments):
-        plan = compile_graph(*arguments)
-        return dataclasses.replace(plan, source=plan.source + "\nno_such_type x;")
-
-    with (
-        mock.patch.object(engine, "compile_graph", spoiled),
-        pytest.raises(RuntimeError, match=r"could not compile a program: .*no_such_type"),
-    ):
+    with spoiled(), pytest.raises(RuntimeError, match=r"could not compile a program: .*no_such_type"):
         delegated.interpreter.allocate_tensors()
     assert delegated.run(model.values)[0].sum() == pytest.approx(1)
-    with mock.patch.object(engine, "compile_graph", spoiled):
+    with spoiled():
         assert "no_such_type" in check_on_cpu(model).declined[0].reason

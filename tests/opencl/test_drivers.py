@@ -12,7 +12,7 @@ import pytest
 
 import litecl
 from litecl.opencl import drivers, selection
-from litecl.opencl.device import build_options
+from litecl.opencl.programs import build_options
 from litecl.opencl.tensor_probe import with_tensor_cores
 from litecl.target.features import Feature, Merging, features_of, merging_of
 from litecl.target.identity import identify

@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-from unittest import mock
 
 import numpy as np
 
 from cases.recurrent import lstm
-from litecl.compiler import assembly
 from litecl.compiler.selection import FAMILIES, candidates
 from litecl.target.features import Feature
 from litecl.target.profiles import PROFILES
@@ -23,6 +21,7 @@ from support.variants import (
     fusing_all_that_fits,
     parameters_of,
     problem_of,
+    spoiling,
 )
 
 
@@ -125,11 +124,9 @@ def integers(profile):
 
 def planted_fault(profile, old, new):
     """Runs a cooperative softmax with its source changed. The result is of no interest."""
-    write_program = assembly.write_program
     model = Model()
     _softmax(model)
     problem = problem_of(_softmax, **_options(profile))
     shared = next(variant for variant in candidates(problem) if variant.specs()[0].scratch)
-    spoiled = mock.patch.object(assembly, "write_program", lambda *x: write_program(*x).replace(old, new))
-    with spoiled, choosing({problem.key: shared.label}):
+    with spoiling(old, new), choosing({problem.key: shared.label}):
         Delegated(model.build(), **_options(profile)).run(model.values)

@@ -7,10 +7,11 @@ from collections import defaultdict
 from unittest import mock
 
 from litecl import engine
-from litecl.compiler import pipeline, problems
+from litecl.compiler import assembly, pipeline, problems
 from litecl.compiler.selection import candidates
 from litecl.ir.fused_ops import Bottleneck
 from litecl.passes.bottleneck import fuse_bottlenecks
+from litecl.plan import Source
 from support.builder import Model
 from support.oracle import check, compile_only
 
@@ -84,3 +85,14 @@ def check_variants(sample, **options):
             choices[variant.problem.key] = variant.label
         with choosing(choices):
             assert set(choices.values()) <= {step.kernel for step in check(model, **options).steps}
+
+
+def spoiling(old, new):
+    """Returns a context in which every kernel's source has `new` in place of `old`."""
+    write_source = assembly.write_source
+
+    def spoiled(kernels):
+        source = write_source(kernels)
+        return Source({name: text.replace(old, new) for name, text in source.parts.items()}, source.kernels)
+
+    return mock.patch.object(assembly, "write_source", spoiled)

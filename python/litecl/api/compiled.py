@@ -1,82 +1,94 @@
-"""Runs a compiled graph on values, and keeps the graphs of the shapes that were used last."""
+"""Runs a partition's plan on values, with the fastest plan that has been built."""
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import Generic, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
 from litecl.api.tensor import read_only
-from litecl.engine import Engine
-from litecl.ir.tensor import Array, Graph, Tensor
+from litecl.delegate.shapes import ShapeCache, Shaped
+from litecl.engine import MOST_SHAPES, Engine
+from litecl.ir.tensor import Array, Graph
 from litecl.runtime.executable import Executable
 from litecl.runtime.lanes import Lane
+from litecl.runtime.padded import PaddedWork, SpecialisedWork
 from litecl.runtime.plan_work import PlanWork
 from litecl.runtime.submission import Place, Resident, Submission, Value, submit
 from litecl.target.features import Merging
-
-MOST_SHAPES = 16
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
+from litecl.util.recent import Recent
 
 
-class Recent(Generic[K, V]):
-    """Keeps the values of the keys that were used last. Only making a new one takes a lock."""
+class Works:
+    """Keeps the work of the graphs that were used last. All the shapes of a range share one."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._values: OrderedDict[K, V] = OrderedDict()
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._recent: Recent[str, PlanWork] = Recent(MOST_SHAPES)
 
-    def get(self, key: K, make: Callable[[K], V]) -> V:
-        try:
-            self._values.move_to_end(key)
-            return self._values[key]
-        except KeyError:
-            pass
-        with self._lock:
-            if key not in self._values:
-                if len(self._values) == MOST_SHAPES:
-                    self._values.popitem(last=False)
-                self._values[key] = make(key)
-            return self._values[key]
+    def of(self, graph: Graph, faults: Sequence[str], owner: object) -> PlanWork:
+        engine = self._engine
+
+        def separate(_: object = owner) -> Executable:
+            return engine.build(graph, Merging.INDEPENDENT)
+
+        return self._recent.get(graph.key, lambda _: PlanWork(engine.acquire(graph), faults, separate))
 
 
 class Compiled:
-    """Holds a graph's work, and says where each result of a run lies."""
+    """Holds the work for one set of input shapes, and says where each result of a run lies."""
 
     def __init__(
         self,
-        engine: Engine,
-        graph: Graph,
-        executable: Executable,
-        sent: Sequence[int],
-        results: Sequence[Tensor],
-        faults: Sequence[str] = (),
+        works: Works,
+        shapes: ShapeCache,
+        shaped: Shaped,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        owner: object = None,
     ) -> None:
-        """`sent` has the positions of the graph's inputs among a run's values. A result may be a constant."""
-        self.work = PlanWork(executable, faults, partial(engine.build, graph, Merging.INDEPENDENT))
-        self._sent, self.shapes = sent, [x.shape for x in results]
-        self.inputs = [(x.shape, x.dtype) for x in graph.inputs]
+        """`inputs` and `outputs` name a run's values and its results. A result may be a constant.
+
+        `owner` keeps the graph's weights in memory, should `Model.reset_state` open the model anew.
+        """
+        shaped, whole = shapes.obtain(shaped, lambda graph: works.of(graph, shaped.imported.faults, owner))
+        self._shapes, self._shaped, self._whole = shapes, shaped, whole
+        imported, padding = shaped.imported, shaped.padding
+        self.work: PlanWork | PaddedWork = PaddedWork(whole, padding) if padding else whole
+        self._may_specialise = bool(padding)
+        results = [imported.results[index] for index in outputs]
+        self._sent, self.shapes = [inputs.index(index) for index in imported.sent], [x.shape for x in results]
+        self.inputs = [(shaped.given[index].shape, shaped.given[index].dtype) for index in imported.sent]
         self.has_constants = any(x.is_constant for x in results)
-        self._in_order = list(sent) == list(range(len(sent)))
-        spans = dict(zip(graph.outputs, executable.plan.outputs, strict=True))
+        self._in_order = self._sent == list(range(len(self._sent)))
+        starts = {
+            index: span.offset for index, span in zip(imported.received, whole.plan.outputs, strict=False)
+        }
         self._results: list[Place | Array] = [
             read_only(x.evaluate().copy())
             if x.is_constant
-            else Place(spans[x].offset, spans[x].end, x.shape, x.dtype)
-            for x in results
+            else Place(starts[index], starts[index] + x.nbytes, x.shape, x.dtype)
+            for index, x in zip(outputs, results, strict=True)
         ]
+
+    def next_work(self) -> PlanWork | PaddedWork:
+        """Counts a run, and returns the work for it."""
+        shaped, work = self._shaped, self.work
+        self._shapes.note_run(shaped, self._whole.executable)
+        if specialised := self._may_specialise and shaped.specialised:
+            assert isinstance(work, PaddedWork)
+            work, self._may_specialise = (
+                SpecialisedWork(work, specialised.clone(), shaped.imported.faults),
+                False,
+            )
+        self.work = work = work.latest()
+        return work
 
     def submit(
         self, values: Sequence[Value], lane: Lane, started: list[Submission], sharers: int, download: bool
     ) -> list[Value]:
         """Returns the results, and adds the submission to `started`."""
-        work = self.work = self.work.replacement or self.work
+        work = self.next_work()
         if not work.output_bytes:
             return [x for x in self._results if not isinstance(x, Place)]
         sent = values[: len(self._sent)] if self._in_order else [values[n] for n in self._sent]

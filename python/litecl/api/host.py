@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from litecl.api.compiled import Compiled
+from litecl.api.compiled import Compiled, Works
 from litecl.api.signature import Entry, entries_of
 from litecl.api.tensor import read_only
 from litecl.delegate.delegate import LoadedDelegate
@@ -69,23 +69,15 @@ class Host:
             if self._used:
                 self._open()
 
-    def compile(self, entry: Entry, shapes: Sequence[Shape]) -> Compiled | None:
+    def compile(self, entry: Entry, shapes: Sequence[Shape], works: Works) -> Compiled | None:
         """Compiles a signature that is one partition with no state. For any other it returns None."""
-        with self._lock:
-            report = self._reports.get(entry.subgraph)
-            inputs, outputs = ([x.index for x in ports] for ports in (entry.inputs, entry.outputs))
-            partitions = list(report.partitions.values()) if report and report.is_whole else []
-            if len(partitions) != 1 or not partitions[0].maps(inputs, outputs):
-                return None
-            prepared, results = partitions[0].compile_for(dict(zip(inputs, shapes, strict=True)))
-        return Compiled(
-            self.delegate.engine,
-            prepared.graph,
-            prepared.executable,
-            [inputs.index(index) for index in prepared.sent],
-            [results[index] for index in outputs],
-            [message for _, message in prepared.faults],
-        )
+        interpreter, report = self._interpreter, self._reports.get(entry.subgraph)
+        inputs, outputs = ([x.index for x in ports] for ports in (entry.inputs, entry.outputs))
+        partitions = list(report.partitions.values()) if report and report.is_whole else []
+        if len(partitions) != 1 or not partitions[0].maps(inputs, outputs):
+            return None
+        shaped = partitions[0].shaped_for(dict(zip(inputs, shapes, strict=True)))
+        return Compiled(works, partitions[0].shapes, shaped, inputs, outputs, owner=interpreter)
 
     def invoke(self, entry: Entry, values: Sequence[Array]) -> list[Array]:
         with self._lock:

@@ -9,18 +9,20 @@ import numpy as np
 import numpy.typing as npt
 
 from litecl.api import binding
-from litecl.api.compiled import Compiled, Recent
+from litecl.api.compiled import Compiled, Works
 from litecl.api.host import Host
 from litecl.api.picture import Picture, Preprocessor
 from litecl.api.postprocess import ArgMax, Postprocessor, TopK
 from litecl.api.signature import Entry, Named, Names, Signature, described, names_of
 from litecl.api.tensor import Tensor
+from litecl.engine import MOST_SHAPES
 from litecl.errors import Declined, LiteclError
 from litecl.ir.tensor import Array, Shape
 from litecl.runtime.lanes import Lane, Lanes
 from litecl.runtime.pools import is_pinned
 from litecl.runtime.resampling import Sampling
 from litecl.runtime.submission import Resident, Submission, Value
+from litecl.util.recent import Recent
 
 _READY = (np.ndarray, Resident)  # a lone input of these types needs no more than a look at its own type
 
@@ -79,7 +81,8 @@ class Runner:
         ]
         self.signature = Signature(described(entry.inputs), described(outputs))
         self._inputs, self._outputs = names_of(entry.inputs), names_of(outputs)
-        self._routes: Recent[tuple[Shape, ...], _Route] = Recent()
+        self._routes: Recent[tuple[Shape, ...], _Route] = Recent(MOST_SHAPES)
+        self._works = Works(engine)
         self._only = entry.inputs[0] if len(entry.inputs) == 1 and not pictures else None
         self._leaves_outputs = len(steps) < len(entry.outputs)  # whether a caller gets some as they are
         self.last: Compiled | None = None  # of the latest run, in any thread
@@ -131,7 +134,7 @@ class Runner:
     def _route(self, shapes: tuple[Shape, ...]) -> _Route:
         batches = binding.check_shapes(self._entry.inputs, shapes)
         try:
-            compiled = self._host.compile(self._entry, shapes)
+            compiled = self._host.compile(self._entry, shapes, self._works)
         except LiteclError as error:  # the interpreter meets it again, and falls back to the CPU if it may
             return _Route(None, batches, isinstance(error, Declined))
         if compiled and batches:

@@ -67,16 +67,17 @@ class _Pipeline:
             and type(item) is np.ndarray
             and item.dtype is on_ring.dtype
             and item.shape == on_ring.shape
-            and not on_ring.work.replacement
+            and self._compiled
+            and self._compiled.next_work() is on_ring.work
         ):
-            assert self._compiled
             flight = on_ring.start(item, lane, sharers)
             flying.append((flight.is_finished, flight, on_ring, self._compiled))
             return
         results = self._runner.run(item, lane, sharers, download=True)
         flying.append((results._is_finished, results))
-        if self._runner.last is not self._compiled:
-            self._adapt(self._runner.last)
+        last = self._runner.last
+        if last is not self._compiled or (last and last.work is not self._work):
+            self._adapt(last)
 
     def land(self) -> Results:
         """Waits for the oldest run, and returns its results."""
@@ -103,7 +104,7 @@ class _Pipeline:
 
     def _adapt(self, compiled: Compiled | None) -> None:
         """Chooses the lanes for a plan. Each needs an arena, and memory for two runs."""
-        self._compiled, self._ring = compiled, None
+        self._compiled, self._work, self._ring = compiled, compiled and compiled.work, None
         count, every = 1, self._lanes.all
         if compiled:
             work, memory = compiled.work, int(self._lanes.device.info.global_memory * _MEMORY_SHARE)

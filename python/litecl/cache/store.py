@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -56,9 +56,15 @@ def read(path: Path) -> bytes | None:
 
 
 def write(path: Path, payload: bytes) -> None:
-    if _DIGEST_BYTES + len(payload) <= MOST_BYTES:
-        replace(path, _digest(path, payload) + payload)
-        _trim(path.parent.parent)
+    write_all({path: payload})
+
+
+def write_all(payloads: Mapping[Path, bytes]) -> None:
+    """Writes entries of one cache, and then trims it."""
+    for path, payload in payloads.items():
+        if _DIGEST_BYTES + len(payload) <= MOST_BYTES:
+            replace(path, _digest(path, payload) + payload)
+    _trim(next(iter(payloads)).parent.parent)
 
 
 def _digest(path: Path, payload: bytes) -> bytes:
@@ -69,24 +75,24 @@ def _digest(path: Path, payload: bytes) -> bytes:
 def _trim(cache_dir: Path) -> None:
     """Deletes the least recently used entries past the size limit. It leaves alone the user's own files."""
     entries = []
-    for path in (path for kind in get_args(Kind) for path in _listing(cache_dir / kind)):
+    for file in (file for kind in get_args(Kind) for file in _listing(cache_dir / kind)):
         with contextlib.suppress(OSError):  # another process may be trimming too
-            facts = path.stat()
-            if _ENTRY.fullmatch(path.name):
-                entries.append((facts.st_mtime_ns, facts.st_size, path))
-            elif _PARTIAL.fullmatch(path.name) and facts.st_mtime < time.time() - _ABANDONED_SECONDS:
-                path.unlink()
+            facts = file.stat()
+            if _ENTRY.fullmatch(file.name):
+                entries.append((facts.st_mtime_ns, facts.st_size, file.path))
+            elif _PARTIAL.fullmatch(file.name) and facts.st_mtime < time.time() - _ABANDONED_SECONDS:
+                Path(file).unlink()
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > MOST_BYTES:
             with contextlib.suppress(OSError):
-                path.unlink()
+                Path(path).unlink()
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return list(folder.iterdir())
+        return list(os.scandir(folder))
     except OSError:
         return []
 

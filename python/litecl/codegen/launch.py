@@ -11,11 +11,12 @@ from pathlib import Path
 from litecl.codegen.storage import Storage
 from litecl.codegen.tile_function import TileFunction, render
 from litecl.ir.tensor import Tensor
-from litecl.plan import ARENA_UNIT, Argument, Image, Region, Weight
+from litecl.plan import ARENA_UNIT, Argument, Image, Region, Source, Weight
 from litecl.target.features import Feature
 
 SUB_GROUP_SIZE = 16
 
+_EXTENSIONS = (Feature.WRITES_3D, Feature.HALF)
 # Each file of helpers, and the text that shows that a program uses it. Not every driver can compile them all.
 _PRELUDES = {
     "prelude.cl": "",
@@ -125,16 +126,16 @@ def write_kernel(chains: Sequence[Chain], places: Places, most_groups: int | Non
     return named_kernel(template, functions, signature, end, chains=described, sub_group_size=sub_group_size)
 
 
-def write_program(kernels: Iterable[Kernel], features: frozenset[Feature]) -> str:
+def write_source(kernels: Iterable[Kernel]) -> Source:
     """Returns the source of all kernels, with each distinct function in it once."""
-    extensions = sorted(features & {Feature.HALF, Feature.WRITES_3D})
-    parts = [f"#pragma OPENCL EXTENSION {extension} : enable" for extension in extensions]
-    sources = {}
-    for kernel in kernels:
-        sources.update({function.name: function.source for function in kernel.functions})
-        sources[kernel.name] = kernel.source
-    code = "\n\n".join(sources.values())
-    parts += [
-        Path(__file__).with_name(name).read_text() for name, marker in _PRELUDES.items() if marker in code
-    ]
-    return "\n\n".join([*parts, code]) + "\n"
+    parts = {x.value: f"#pragma OPENCL EXTENSION {x} : enable" for x in _EXTENSIONS}
+    parts |= {name: Path(__file__).with_name(name).read_text() for name in _PRELUDES}
+    needs = {}
+    for kernel in {kernel.name: kernel for kernel in kernels}.values():
+        own = {function.name: function.source for function in kernel.functions} | {kernel.name: kernel.source}
+        extensions = [x.value for x in _EXTENSIONS if any(x in y.features for y in kernel.functions)]
+        preludes = [name for name, marker in _PRELUDES.items() if any(marker in x for x in own.values())]
+        needs[kernel.name] = (*extensions, *preludes, *own)
+        parts |= own
+    used = {name for names in needs.values() for name in names}
+    return Source({name: text for name, text in parts.items() if name in used}, needs)

@@ -73,7 +73,8 @@ def write_tile_function(
     """Writes the tile function for `spec`, with an epilogue that turns its result into `destination`."""
     weight_storages = {read.tensor: read.storage for read in spec.reads.values() if read.tensor.is_constant}
     writer = _Writer(destination, lambda tensor: weight_storages.get(tensor) or storages(tensor))
-    functions = [writer.loader(name, read) for name, read in spec.reads.items()]
+    reads = spec.reads | ({"used": Read(spec.used[0])} if spec.used else {})
+    functions = [writer.loader(name, read) for name, read in reads.items()]
     fetched = writer.side_inputs(spec.write) if spec.write.fetches else {}
     if spec.write.fetches:
         functions.append(writer.epilogue_fetch(spec.write, fetched))
@@ -85,10 +86,17 @@ def write_tile_function(
     declarations += textwrap.wrap(
         f"enum {{ {constants} }};".replace(" = ", "="), 100, subsequent_indent="       "
     )
-    code = render(spec.template, **spec.constants, **spec.types, **spec.snippets, located=writer.located)
+
+    def skip(first: str, count: str) -> str:
+        run = f"({spec.write.tensor.size} / ({count}))"
+        return f"if (({first}) * {run} >= used({spec.used[1]})) return;\n" if spec.used else ""
+
+    code = render(
+        spec.template, **spec.constants, **spec.types, **spec.snippets, located=writer.located, skip=skip
+    )
     signature = f"INLINE void {_NAME}({_PARAMETERS}, const int tile, const int tid, __local char* scratch) {{"
     functions.append("\n".join([signature, textwrap.indent("\n".join([*declarations, code]), "  "), "}"]))
-    functions += [f"#undef {name}" for name in (*spec.reads, *["fetch"] * spec.write.fetches, "store")]
+    functions += [f"#undef {name}" for name in (*reads, *["fetch"] * spec.write.fetches, "store")]
 
     types = tuple(storage.parameter(tensor is destination) for tensor, (storage, _) in writer.tensors.items())
     names = [name for _, name in writer.tensors.values()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from litecl.codegen.launch import Kernel, write_kernel, write_program
+from litecl.codegen.launch import Kernel, write_kernel, write_source
 from litecl.codegen.megakernel import task_count, write_megakernel
 from litecl.compiler import schedule
 from litecl.compiler.lowering import Lowered
@@ -24,18 +24,23 @@ def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: boo
         merging is Merging.MEGAKERNEL and lowered.target.megakernel and lowered.suits_megakernel(bundles)
     )
 
-    # A megakernel's report and timestamps follow the outputs. In any other plan they are empty.
+    # A megakernel's report and timestamps follow the outputs. Its separate launches leave room for the report,
+    # so that either plan can take over the other's buffer.
     levels = [bundle.chains for bundle in bundles]
     timed = sum(
         task_count(chain, device) for level in levels for chain in level if megakernel and timestamped
     )
-    counters, report = placeholder((TaskCounters.SIZE,), UINT8), placeholder((1 * megakernel,), INT32)
+    counters, report = (
+        placeholder((TaskCounters.SIZE,), UINT8),
+        placeholder((1 * lowered.target.megakernel,), INT32),
+    )
     timestamps = placeholder((TaskCounters.TIMESTAMP_BYTES * timed,), UINT8)
     forms = {tensor: storage.image or storage.dtype for tensor, storage in lowered.intermediates.items()}
     apart = {tensor: input_buffer(number) for number, tensor in enumerate(inputs)} | {
         counters: COUNTER_BUFFER
     }
-    outputs = [*lowered.outputs, report, timestamps]
+    outputs = {x: x.nbytes for x in (*lowered.outputs, report, timestamps)}
+    outputs |= zip(lowered.outputs, lowered.graph.room, strict=False)
     layout = lay_out([bundle.tensors for bundle in bundles], apart, outputs, forms, device)
 
     def span(tensor: Tensor) -> Span:
@@ -55,7 +60,7 @@ def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: boo
 
     features = layout.features.union(*(function.features for function in lowered.functions))
     plan = Plan(
-        source=write_program(kernels, features),
+        code=write_source(kernels),
         launches=tuple(_launch(*pair, lowered) for pair in zip(kernels, resources, strict=True)),
         buffers=layout.buffers,
         inputs=tuple(x.nbytes for x in inputs),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litecl.codegen.placement import texture_for
 from litecl.codegen.spec import KernelSpec
@@ -131,8 +131,17 @@ def _select_kernels(
             temporary = spec is not specs[-1]
             destination = spec.write.tensor if temporary else group.destination
             counts = None if temporary else op_counts(destination, stored, problem.target.stores_halves)
+            if not temporary and spec.tiles > problem.device.compute_units:  # in one round, none would gain
+                spec = replace(spec, used=_used(group, graph))
             step = Step(name, destination.shape, label, spec.tiles, counts)
             yield SelectedKernel(spec, threads, destination, temporary, step, cost / len(specs))
+
+
+def _used(group: Group, graph: Graph) -> tuple[Tensor, int] | None:
+    tensor = group.destination
+    while tensor not in graph.used and isinstance(tensor.op, views.Reshape):
+        tensor = tensor.operands[0]
+    return graph.used.get(tensor)
 
 
 def _fits(specs: Sequence[KernelSpec], device: DeviceInfo) -> bool:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable
 from dataclasses import replace
 
 from litecl.compiler.assembly import assemble
 from litecl.compiler.lowering import Lowered, lower
 from litecl.compiler.problems import match_fused_ops
-from litecl.compiler.selection import Choices, select
+from litecl.compiler.selection import Choices, select, tuning_candidates
+from litecl.ir.embedding import Unpaddable, ensure
 from litecl.ir.tensor import Graph
-from litecl.kernels.variant import Problem, Variant
+from litecl.kernels.variant import Problem, Variant, best
 from litecl.options import Options
 from litecl.plan import Plan
 from litecl.target.features import Merging, merging_of
 from litecl.target.info import DeviceInfo
 from litecl.target.target import Target, target_of
+
+_log = logging.getLogger("litecl")
 
 
 def compile_graph(
@@ -25,14 +29,52 @@ def compile_graph(
     choices: Choices | None = None,
     merging: Merging = Merging.MEGAKERNEL,
     timestamped: bool = False,
+    shared: list[Lowered] | None = None,
 ) -> Plan:
     """Returns the plan for `device`, with the variants that tuning has chosen in `choices`.
 
     `merging` limits what may share a launch, for a plan that will run on a less capable device.
     A `timestamped` megakernel records when it works on each task.
+    Calls that differ only in those two can be given one `shared` list, and then lower the graph only once.
     """
-    merging = Merging.NONE if device.is_cpu else min(merging, merging_of(device))
-    return assemble(lower_model(graph, device, options, choices or {}), merging, timestamped)
+    shared = [] if shared is None else shared
+    if not shared:
+        shared.append(lower_model(graph, device, options, choices or {}))
+    return assemble(shared[0], _allowed(merging, device), timestamped)
+
+
+def specialise(
+    graph: Graph, device: DeviceInfo, options: Options, choices: Choices, merging: Merging, padded: Graph
+) -> Plan | None:
+    """Returns a plan whose kernels add in the same order as those of `padded`, which is `graph` at a larger shape.
+
+    It returns None if the two are not fused alike, or if a layer has no such variant.
+    """
+    model = lower_model(padded, device, options, choices)
+    wanted = iter([problem for group, problem in model.problems.items() if group.anchor])
+
+    def choose(problem: Problem) -> Variant:
+        twin = next(wanted, None)
+        alike = twin and (twin.tensor.op, *twin.kind[1:]) == (problem.tensor.op, *problem.kind[1:])
+        ensure(alike, "its layers are fused in another way")
+        assert twin
+        order = select(twin, choices).order
+        variants = [x for x in tuning_candidates(problem) if x.order == order]
+        ensure(variants, f"no variant for {problem.key} adds as {order} does")
+        return best(variants)
+
+    try:
+        *_, fused = match_fused_ops(graph, device, model.target).values()
+        return assemble(
+            lower(fused, device, model.target, choose), _allowed(merging, device), timestamped=False
+        )
+    except Unpaddable as reason:
+        _log.info("a shape gets no plan of its own: %s", reason)
+        return None
+
+
+def _allowed(merging: Merging, device: DeviceInfo) -> Merging:
+    return Merging.NONE if device.is_cpu else min(merging, merging_of(device))
 
 
 def lower_model(graph: Graph, device: DeviceInfo, options: Options, choices: Choices) -> Lowered:

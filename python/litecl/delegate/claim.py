@@ -74,7 +74,9 @@ class Claim:
             self._support = check(self._subgraph, engine.target_device, engine.options.quantised)
             self._reasons = dict(self._support.reasons)
             self._folded = set(self._support.folded)
-            self._shared = Shared(self._subgraph, number, self._support.constants, self._role)
+            self._shared = Shared(
+                self._subgraph, number, context.address, self._support.constants, self._role
+            )
         if self._reasons and engine.options.fallback == "error":
             first = self._refusals(context, number)[0]
             raise LiteclError(

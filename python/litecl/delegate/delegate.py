@@ -75,6 +75,13 @@ class Delegate:
             for report in self.reports
         ]
 
+    def wait_for_builds(self, timeout: float | None) -> bool:
+        forks.require_own_drivers()
+        for report in self.reports:
+            for partition in list(report.partitions.values()):
+                partition.shapes.specialise()
+        return self.engine.background.wait(timeout)
+
     def claim(self, context: Context) -> Claim:
         """Decides which nodes to take. The shim calls this once for each subgraph."""
         forks.require_own_drivers()

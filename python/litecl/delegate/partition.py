@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from litecl._shim import Context
 from litecl.delegate.calls import Role
 from litecl.delegate.cpu_fallback import Value, run_nodes
+from litecl.delegate.imports import NodeImporter, shapes_key
 from litecl.delegate.loans import Loans
+from litecl.delegate.prepared import Prepared
+from litecl.delegate.shapes import ShapeCache, Shaped
 from litecl.delegate.support_check import work
 from litecl.engine import Engine
 from litecl.errors import Declined, LiteclError, MegakernelTimeout, OutOfMemory
 from litecl.frontend.importer import Importer, host_input
 from litecl.frontend.operators.declaration import HostNode
 from litecl.frontend.subgraph import Subgraph
-from litecl.ir.tensor import Graph, Shape, Tensor, topological
+from litecl.ir.tensor import Graph, Shape, Tensor
 from litecl.reporting import node_place
 from litecl.runtime.executable import Executable
 from litecl.target.features import Merging
@@ -39,6 +42,7 @@ class Shared:
 
     subgraph: Subgraph
     number: int
+    address: int  # the host's, which stays when it delegates again after a resize
     constants: dict[int, Tensor]
     role: Role
     # The host prepares partitions in order. Each stores here the results that follow from shapes alone, so
@@ -51,30 +55,6 @@ class Shared:
         """Lists the tensors that only the user can resize: those that are neither computed nor constant."""
         made = {index for node in self.subgraph.nodes.values() for index in node.outputs}
         return [index for index, x in self.subgraph.tensors.items() if index not in made and x.data is None]
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """Holds a partition compiled for one set of input shapes. Tensors are named by the host's indices."""
-
-    graph: Graph
-    executable: Executable
-    sent: list[int]  # the graph's inputs
-    received: list[int]  # the graph's outputs, variables last; a byte for each fault follows them
-    faults: list[tuple[memoryview, str]]  # a flag that the device sets on bad data, and the error's message
-    constant_results: dict[int, bytes]  # results that are computed without the device
-
-    def run(self, context: Context, loans: Loans) -> None:
-        self.executable.run([loans.data(context, i) for i in self.sent], self._destinations(context, loans))
-        for flag, message in self.faults:
-            if flag[0]:
-                raise LiteclError(message)
-        for index, content in self.constant_results.items():
-            context.data(index)[:] = content
-
-    def _destinations(self, context: Context, loans: Loans) -> Iterator[memoryview]:
-        yield from (loans.data(context, index) for index in self.received)
-        yield from (flag for flag, _ in self.faults)
 
 
 class Partition:
@@ -100,7 +80,11 @@ class Partition:
         self._inputs = [i for i in inputs if i not in shared.constants and subgraph.tensors[i].data is None]
         self._variables = [index for index in self._inputs if subgraph.tensors[index].variable]
         self._outputs = outputs
-        self._offered: Importer | None = None
+        self._importer = NodeImporter(subgraph, shared.number, nodes, self._constants, outputs)
+        self.key = self._importer.key
+        self.history = engine.enrol(self, shared.address, self.key)
+        self.shapes = ShapeCache(engine, self._importer, self.history)
+        self._previous: Prepared | None = None  # during a `prepare`, while its slots may hold the inputs
         self.report: object = None  # the report on its subgraph, which lives as long as a partition does
         self._source_shapes: list[list[int]] = []
         self._invoked = False
@@ -118,7 +102,7 @@ class Partition:
     def offer(self, importer: Importer) -> None:
         """Keeps an import of exactly these nodes, which the first `prepare` reuses if the shapes match."""
         if not importer.updated and all(index in importer.values for index in self._inputs):
-            self._offered = importer  # it still has its inputs, since it replaced no variable
+            self._importer.offered = importer  # it still has its inputs, since it replaced no variable
 
     def prepare(self, context: Context, interrupted: bool = False) -> None:
         """Builds for the present input shapes, and resizes the outputs.
@@ -131,13 +115,24 @@ class Partition:
             i: from_shapes.get(i) or host_input(tuple(context.shape(i)), tensors[i].dtype)
             for i in self._inputs
         }
-        if self._given is None or _shapes_key(self._given) != _shapes_key(given):
-            self._loans.take_back(context, keeping=self._inputs)
-            self.close(context)
-            self._given, self._results, self._failure, self.cpu_reason = given, None, "", ""
-            self._note_new_shapes(context)
-        if not (self.prepared or self.cpu_reason or self._failure):
-            self._build(put_off=interrupted)
+        try:
+            if self._given is None or shapes_key(self._given) != shapes_key(given):
+                self._loans.take_back(context, keeping=self._inputs)
+                self._previous, self.prepared = self.prepared, None
+                self._given, self._results, self._failure, self.cpu_reason = given, None, "", ""
+                self._note_new_shapes(context)
+            if not (self.prepared or self.cpu_reason or self._failure):
+                self._build(put_off=interrupted)
+            self._resize_outputs(context)
+            if self.prepared and self._shared.role is Role.ENTRY:  # control flow moves its subgraphs' tensors
+                with contextlib.suppress(OutOfMemory):  # which the invoke meets again
+                    self._lend(context, self.prepared)
+            self._loans.forget_contents()
+        finally:
+            self._release_previous()
+
+    def _resize_outputs(self, context: Context) -> None:
+        from_shapes = self._shared.from_shapes
         for index in self._outputs:
             from_shapes.pop(index, None)
             if self._results is not None:
@@ -146,10 +141,6 @@ class Partition:
                     from_shapes[index] = self._results[index]
             elif self.cpu_reason:
                 context.make_dynamic(index)
-        if self.prepared and self._shared.role is Role.ENTRY:  # control flow moves its subgraphs' tensors
-            with contextlib.suppress(OutOfMemory):  # which the invoke meets again
-                self._lend(context, self.prepared)
-        self._loans.forget_contents()
 
     def invoke(self, context: Context) -> None:
         forks.require_own_drivers()
@@ -168,9 +159,16 @@ class Partition:
 
     def close(self, context: Context) -> None:
         self._loans.take_back(context)
-        if self.prepared and not forks.is_child():
-            self._engine.release(self.prepared.graph.key, self.prepared.executable)
-            self.prepared = None
+        if not forks.is_child():
+            self._previous, self.prepared = self.prepared, None
+            self._release_previous()
+            self.shapes.close()
+
+    def _release_previous(self) -> None:
+        self._loans.secure_contents()
+        if previous := self._previous:
+            self._previous = None
+            self._engine.release(previous.graph.key, previous.executable)
 
     def _lend(self, context: Context, prepared: Prepared) -> None:
         """Moves the large inputs and outputs into the memory that the device reads and writes.
@@ -179,7 +177,7 @@ class Partition:
         """
         if not prepared.executable.plan.launches:
             return
-        transfers = prepared.executable.transfers
+        transfers = prepared.transfers
         if self._first:
             self._loans.lend(context, zip(prepared.sent, transfers.inputs, strict=True), keep_contents=True)
         self._loans.lend(
@@ -196,25 +194,23 @@ class Partition:
         by_data = self._invoked and (self._shared.role is Role.LOOP or before == self._source_shapes)
         if len(self._work_until_build) > _MOST_SHAPES:
             self._work_until_build.clear()
-        key = _shapes_key(self._given)
+        key = shapes_key(self._given)
         if not by_data or self._engine.options.fallback == "error":
             self._work_until_build[key] = 0
         if self._work_until_build.setdefault(key, _WORK_WORTH_A_BUILD) > 0:
             with contextlib.suppress(Declined):  # `_build` says why
-                importer, inputs = self._import(self._given)
-                self._results = {index: importer.value(index) for index in self._outputs}
-                self._work, self.cpu_reason = (
-                    work(self._results.values(), set(inputs.values())),
-                    _CHANGING_SHAPES,
-                )
+                imported = self.shapes.get(self._given, exact=True).imported
+                self._results, self.cpu_reason = imported.results, _CHANGING_SHAPES
+                self._work = work(self._results.values(), set(imported.graph.inputs))
 
     def _build(self, put_off: bool = False) -> None:
         """Compiles for the present shapes, or else falls back to the CPU."""
+        assert self._given is not None
         try:
-            importer, inputs = self._import(self._given)
-            self._results = {index: importer.value(index) for index in self._outputs}
+            shaped = self.shapes.get(self._given)
+            self._results = shaped.imported.results
             if not put_off:
-                self.prepared = self._compile(importer, inputs, self._results)
+                self.prepared = Prepared(*self.shapes.obtain(shaped, self._executable_for))
         except LiteclError as error:
             if self._engine.options.fallback == "cpu":
                 self._fall_back(str(error))
@@ -223,11 +219,22 @@ class Partition:
             else:
                 raise
 
+    def _executable_for(self, graph: Graph) -> Executable:
+        """Returns the previous shape's executable, an idle one, or a new one."""
+        if (previous := self._previous) and previous.graph.key == graph.key:
+            executable = previous.executable
+            self._previous = None
+            return executable
+        if idle := self._engine.take_idle(graph):
+            return idle
+        self._release_previous()  # which can then make way for the new one
+        return self._engine.acquire(graph)
+
     def _build_late(self) -> None:
         """Builds in an invoke: after an interrupt in `prepare`, or once its shapes have become worth it."""
         if self.cpu_reason == _CHANGING_SHAPES:
             assert self._given is not None
-            self._work_until_build[key := _shapes_key(self._given)] -= self._work
+            self._work_until_build[key := shapes_key(self._given)] -= self._work
             if self._work_until_build[key] <= 0:
                 self.cpu_reason = ""
         if not (self.cpu_reason or self._failure):
@@ -276,15 +283,13 @@ class Partition:
     def _run_on_device(self, prepared: Prepared, context: Context) -> bool:
         """Returns false if the CPU has to take over."""
         try:
+            self.shapes.note_run(prepared.shaped, prepared.executable)
             try:
                 prepared.run(context, self._loans)
-            except (
-                MegakernelTimeout
-            ) as failure:  # a megakernel's timeout leaves the inputs and the state as they were
+            except MegakernelTimeout as failure:  # which leaves the inputs and the state as they were
                 _log.warning("litecl: %s, so this model now runs as separate launches", failure)
-                separate = self._engine.build(prepared.graph, Merging.INDEPENDENT)
-                self.prepared = replace(prepared, executable=separate)
-                self.prepared.run(context, self._loans)
+                prepared.replace(self._engine.build(prepared.graph, Merging.INDEPENDENT))
+                prepared.run(context, self._loans)
         except OutOfMemory as failure:  # some drivers allocate at the first launch
             if self._engine.options.fallback == "error":
                 raise
@@ -292,12 +297,10 @@ class Partition:
             return False
         return True
 
-    def compile_for(self, shapes: Mapping[int, Shape]) -> tuple[Prepared, dict[int, Tensor]]:
-        """Compiles for inputs of these shapes, without the host. Returns the results too, by index."""
+    def shaped_for(self, shapes: Mapping[int, Shape]) -> Shaped:
+        """Says how it runs on inputs of these shapes, without the host."""
         tensors = self._subgraph.tensors
-        importer, inputs = self._import({i: host_input(shapes[i], tensors[i].dtype) for i in self._inputs})
-        results = {index: importer.value(index) for index in self._outputs}
-        return self._compile(importer, inputs, results), results
+        return self.shapes.get({i: host_input(shapes[i], tensors[i].dtype) for i in self._inputs})
 
     def maps(self, inputs: Collection[int], outputs: Collection[int]) -> bool:
         """Says whether it makes all these outputs from these inputs alone, with no state."""
@@ -306,44 +309,3 @@ class Partition:
     def listing(self) -> list[tuple[HostNode, list[str]]]:
         """Returns the partition's nodes, each with the names of its outputs."""
         return [(node, [self._subgraph.tensors[i].name for i in node.outputs]) for node in self.nodes]
-
-    def _import(self, inputs: dict[int, Tensor] | None) -> tuple[Importer, dict[int, Tensor]]:
-        """Imports the nodes at the present shapes. Returns the importer and its input tensors."""
-        assert inputs is not None
-        importer, self._offered = self._offered, None
-        if importer and _shapes_key(alike := {i: importer.values[i] for i in inputs}) == _shapes_key(inputs):
-            return importer, alike
-        importer = Importer(self._subgraph, self._constants | inputs)
-        for node in self.nodes:
-            try:
-                importer.add(node)
-            except Declined as refusal:
-                place = node_place(node.index, self._shared.number)
-                given = ", ".join(str(list(x.shape)) for x in inputs.values())
-                raise Declined(
-                    f"{node.name} ({place}) cannot run: {refusal}. The inputs are {given}"
-                ) from None
-        return importer, inputs
-
-    def _compile(self, importer: Importer, inputs: dict[int, Tensor], results: dict[int, Tensor]) -> Prepared:
-        variables = [index for index in importer.updated if importer.values[index].size]
-        received = [*(index for index, x in results.items() if not x.is_constant), *variables]
-        outputs = (*(importer.values[index] for index in received), *(flag for flag, _ in importer.faults))
-        needed = set(topological(outputs, stop=lambda x: x.is_constant))
-        sent = [index for index, x in inputs.items() if x in needed and not x.is_constant]
-        names = {tensor: self._subgraph.tensors[index].name for index, tensor in importer.values.items()}
-        graph = Graph(tuple(inputs[index] for index in sent), outputs, names)
-        return Prepared(
-            graph=graph,
-            executable=self._engine.acquire(graph),
-            sent=sent,
-            received=received,
-            faults=[(memoryview(bytearray(1)), message) for _, message in importer.faults],
-            constant_results={
-                index: x.evaluate().tobytes() for index, x in results.items() if x.is_constant and x.size
-            },
-        )
-
-
-def _shapes_key(inputs: dict[int, Tensor]) -> Hashable:
-    return tuple((x.shape, x.key) for x in inputs.values())

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from litecl._shim import Context, NativeDelegate
+from litecl.cache.shape_history import ShapeHistory
 from litecl.compiler.pipeline import compile_graph
 from litecl.delegate.calls import CallGraph
 from litecl.delegate.claim import Claim
@@ -51,6 +52,12 @@ class _Collector(Engine):
 
     def claim(self, context: Context) -> Claim:
         return Claim(context, self, self._calls)
+
+    def enrol(self, partition: object, subgraph: int, key: str) -> ShapeHistory:
+        return ShapeHistory()
+
+    def take_idle(self, graph: Graph) -> None:
+        return None
 
     def acquire(self, graph: Graph) -> NoReturn:
         self.graphs.append(graph)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litecl.delegate.delegate import LoadedDelegate
-from litecl.delegate.partition import Partition, Prepared
+from litecl.delegate.partition import Partition
+from litecl.delegate.prepared import Prepared
 from litecl.devtools import models
 from litecl.devtools.signatures import Call, run_calls
 from litecl.devtools.text import cause, counted
@@ -20,8 +21,9 @@ GivenOptions = Mapping[str, str]  # the delegate options that were given as flag
 class Session:
     def __init__(self, model: Path, given: GivenOptions, *, rest_on_reference: bool = False) -> None:
         delegate = LoadedDelegate(given)
-        self.interpreter = models.delegated(model, delegate, rest_on_reference=rest_on_reference)
         inside = delegate._delegate
+        inside.engine.tiered = False  # commands describe, time and store the final plans
+        self.interpreter = models.delegated(model, delegate, rest_on_reference=rest_on_reference)
         self.engine = inside.engine
         self.options = inside.engine.options
         self.device = inside.engine.device.info

@@ -17,7 +17,7 @@ from litecl.util.stored import stored_as
 
 Combiner = Literal["sum", "product", "max", "min"]
 
-_UFUNCS: dict[Combiner, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np.fmax, "min": np.fmin}
+UFUNCS: dict[Combiner, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np.fmax, "min": np.fmin}
 
 
 def identity(combiner: Combiner, dtype: DType) -> float:
@@ -153,7 +153,7 @@ class Reduce(ComputeOp):
 
     def fold(self, result: Tensor, *operands: Array) -> Array:
         start = neutral(self.combiner, result.dtype)
-        return np.asarray(_UFUNCS[self.combiner].reduce(operands[0], 1, initial=start))
+        return np.asarray(UFUNCS[self.combiner].reduce(operands[0], 1, initial=start))
 
 
 @stored_as("Softmax", "beta")

@@ -59,6 +59,14 @@ class Segments(ComputeOp):
 
     combiner: Combiner
     slots: int
+    foldable = True
+
+    def fold(self, result: Tensor, *operands: Array) -> Array:
+        rows, targets = operands
+        kept = (targets >= 0) & (targets < self.slots)
+        combined = np.full(result.shape, compute.identity(self.combiner, result.dtype), result.dtype)
+        compute.UFUNCS[self.combiner].at(combined, targets[kept], rows[kept])
+        return combined
 
     def reads(self, result: Tensor, operand: int) -> int:
         rows = result.operands[0]

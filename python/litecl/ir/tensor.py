@@ -197,6 +197,9 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     names: dict[Tensor, str] = field(default_factory=dict)  # the model's own, for people to read
+    # In a padded graph: an input and a place in it, which say from where on a tensor is all padding.
+    used: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+    room: tuple[int, ...] = ()  # the bytes to leave for each output, if they must lie as another plan's do
 
     def name_near(self, tensor: Tensor) -> str:
         """Returns the model's name for `tensor`, or else for the first named tensor that is made from it."""
@@ -224,6 +227,10 @@ class Graph:
                 operands, dtype = [numbers[x] for x in tensor.operands], f"dtype({tensor.dtype.name!r})"
                 digest.update(f"({stored_text(tensor.op)}, {operands}, {tensor.shape}, {dtype})".encode())
         digest.update(repr([numbers[output] for output in self.outputs]).encode())
+        if self.used or self.room:
+            digest.update(
+                repr(([(numbers.get(x), at) for x, (_, at) in self.used.items()], self.room)).encode()
+            )
         return digest.hexdigest()
 
 

@@ -53,7 +53,7 @@ class Problem:
         return f"{stored_name(op)}({','.join(f'{name}={value}' for name, value in values)}) {operands}"
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> tuple[Hashable, ...]:
         """Returns a value that is equal for problems that have the same variants."""
         return self.key, self.reads_halves, self.target.precision, self.integral
 
@@ -115,6 +115,11 @@ class Variant(ABC):
         )
         parameters += [f"{name}={int(x) if isinstance(x, int) else x}" for name, x in settings(self)]
         return f"{stored_name(self)}({','.join(parameters)})"
+
+    @property
+    def order(self) -> Hashable:
+        """Returns a value that is equal for variants that add in one order, whatever the extents."""
+        return self.label
 
     def for_problem(self, problem: Problem) -> Variant:
         """Returns this variant for another problem with the same key."""

@@ -13,7 +13,7 @@ from litecl.ir import views
 from litecl.ir.compute import ComputeOp, Conv, Softmax, Window
 from litecl.ir.elementwise import Map
 from litecl.ir.fused_ops import MOST_FUSED_TENSORS, Attention, from_register_value
-from litecl.ir.tensor import FLOAT32, Graph, Shape, Tensor, topological
+from litecl.ir.tensor import BOOL, FLOAT32, Graph, Shape, Tensor, topological
 from litecl.passes.precision import fit_in_halves
 from litecl.passes.rewrite import DataFlow, Rewrite, rewritten
 from litecl.passes.strides import collapsed
@@ -163,15 +163,17 @@ def _projections(attention: Tensor) -> Iterator[_Projection]:
     """Yields the products with constant weights that an attention op's queries, keys and values come from."""
     for tensor in attention.operands[:3]:
         above: list[Tensor] = []  # the maps and views after the product, last first, without reshapes
-        while (
-            isinstance(tensor.op, Map | views.View) and sum(not x.is_constant for x in tensor.operands) == 1
-        ):
+        while isinstance(tensor.op, Map | views.View) and len(_data_operands(tensor)) == 1:
             above += [] if isinstance(tensor.op, views.Reshape) else [tensor]
-            tensor = next(x for x in tensor.operands if not x.is_constant)
+            [tensor] = _data_operands(tensor)
         if _is_product(tensor) and tensor.operands[1].is_constant and _extents(tensor)[0] == 1:
             biased = above.pop() if above and _adds_bias(above[-1], tensor.shape[-1]) else None
             saturates = above and above[-1].op == ew.saturate and above[-1].shape[-1] == tensor.shape[-1]
             yield _Projection(tensor, biased, above[-1] if saturates else None)
+
+
+def _data_operands(tensor: Tensor) -> list[Tensor]:
+    return [x for x in tensor.operands if not x.is_constant and x.dtype != BOOL]  # which would be a mask
 
 
 def _adds_bias(tensor: Tensor, outputs: int) -> bool:

@@ -58,4 +58,5 @@ def rewritten(graph: Graph, rewrites: Mapping[Tensor, Rewrite]) -> Graph:
         elif not new.keys().isdisjoint(tensor.operands):
             new[tensor] = replace(tensor, operands=tuple(map(renewed, tensor.operands)))
     names = {renewed(tensor): name for tensor, name in graph.names.items()}
-    return Graph(graph.inputs, tuple(map(renewed, graph.outputs)), names)
+    used = {renewed(tensor): place for tensor, place in graph.used.items()}
+    return replace(graph, outputs=tuple(map(renewed, graph.outputs)), names=names, used=used)

@@ -15,6 +15,7 @@ from litecl.errors import GroupTooLarge, LiteclError
 from litecl.ir.tensor import Array
 from litecl.opencl.device import Device, driver_errors, failure_of
 from litecl.opencl.events import CommandFailed, check
+from litecl.opencl.programs import Built
 from litecl.plan import OUTPUT_BUFFER, Image, Launch, Plan, Region, Weight, WeightBuffer, input_buffer
 from litecl.runtime.allocation import Memory
 from litecl.runtime.timing import BoundLaunch, time_launches
@@ -29,8 +30,19 @@ _LAUNCHES_BETWEEN_FLUSHES = 24
 class Executable:
     """Runs one plan. It owns the plan's intermediates, so its runs must follow each other on one queue."""
 
-    def __init__(self, plan: Plan, device: Device, cache_dir: Path | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        device: Device,
+        cache_dir: Path | None,
+        most_workers: int | None = 0,
+        programs: Built | None = None,
+    ) -> None:
+        """It builds the plan's kernels, unless `programs` has them."""
         self.plan = plan
+        # A faster executable with the same results, inputs and outputs, which a background build may deliver.
+        self.successor: Executable | None = None
+        self._spare: dict[int | None, cl.Buffer] = {}
         self._device = device
         self._quirks = plan.quirks | quirks_of(device.info)
         self._launched = False
@@ -39,7 +51,7 @@ class Executable:
             return
         if need := plan.unmet_need(device.info):
             raise LiteclError(f"the plan needs {need}, which {device.info.name} does not have")
-        self._program = device.program(plan.source, cache_dir)
+        self._programs = programs or device.build(plan.code, cache_dir, most_workers)
         with driver_errors(device.info, "set up the model"):
             self._memory = Memory(device.context, plan)
             self._weights = device_weights(device, (x for x in plan.arguments if isinstance(x, Weight)))
@@ -49,6 +61,7 @@ class Executable:
         """Returns an executable that can run beside this one. The two share their program and weights."""
         twin = copy.copy(self)
         vars(twin).pop("transfers", None)
+        twin.successor, twin._spare = None, {}
         with driver_errors(self._device.info, "set up the model"):
             twin._memory = Memory(self._device.context, self.plan)
             twin._bind_all()
@@ -60,6 +73,18 @@ class Executable:
         with driver_errors(self._device.info, "set up the model"):
             return Transfers(self._device, self.plan)
 
+    def hand_over(self, other: Executable) -> Executable:
+        """Gives an executable of the same graph this one's `transfers`, in which a host's tensors may lie."""
+        other.transfers = self.transfers
+        return other
+
+    def spare_buffer(self, number: int | None) -> cl.Buffer:
+        """Returns a buffer of its own that is as large as an input, or else as the outputs."""
+        if number not in self._spare:
+            size = self.plan.buffers[OUTPUT_BUFFER] if number is None else self.plan.inputs[number]
+            self._spare[number] = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, size)
+        return self._spare[number]
+
     def _bind_all(self) -> None:
         """Sets every argument but the buffers of the inputs and the outputs, which each run brings."""
         buffers = [*map(input_buffer, range(len(self.plan.inputs))), OUTPUT_BUFFER]
@@ -70,7 +95,7 @@ class Executable:
         self._batches = [self._launches[i : i + count] for i in range(0, len(self._launches), count)]
 
     def _bind(self, launch: Launch, uses: dict[int, list[tuple[cl.Kernel, int]]]) -> BoundLaunch:
-        kernel = cl.Kernel(self._program, launch.kernel)
+        kernel = cl.Kernel(self._programs[launch.kernel], launch.kernel)
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
         if 0 < allowed < launch.group_size:
             raise GroupTooLarge(launch.group_size, allowed)
@@ -129,24 +154,25 @@ class Executable:
                 events.append(cl.enqueue_nd_range_kernel(queue, kernel, size, group))
         return None
 
-    def run(self, inputs: Sequence[memoryview], outputs: Iterable[memoryview]) -> None:
+    def run(
+        self, inputs: Sequence[memoryview], outputs: Iterable[memoryview], transfers: Transfers | None = None
+    ) -> None:
         """Runs one inference and waits for it. If a command fails, it raises LiteclError.
 
         `outputs` is not iterated until the device is at work. After a failure, only those that lie in the
-        slots of `transfers` have been written.
+        slots of `transfers`, which are by default its own, have been written.
         """
         if self._launched:
-            self._run(inputs, outputs)
+            self._run(inputs, outputs, transfers or self.transfers)
         elif self.plan.launches:
-            process.call_driver(lambda: self._run(inputs, outputs))
+            process.call_driver(lambda: self._run(inputs, outputs, transfers or self.transfers))
 
-    def _run(self, inputs: Sequence[memoryview], outputs: Iterable[memoryview]) -> None:
-        transfers = self.transfers
+    def _run(self, inputs: Sequence[memoryview], outputs: Iterable[memoryview], transfers: Transfers) -> None:
         try:
             events = transfers.send(inputs)
             self.use(transfers.input_buffers, transfers.output_buffer)
             self.enqueue(transfers.queue, events)
-            transfers.receive(outputs, events)
+            transfers.receive(outputs, events, self.plan.counters)
         except BaseException as error:
             with contextlib.suppress(cl.Error):
                 transfers.queue.finish()  # No copy may reach the host's tensors after the call.

@@ -14,6 +14,7 @@ from litecl.ir.tensor import Array, DType, Shape
 from litecl.opencl.device import driver_errors
 from litecl.opencl.events import CommandFailed, check, has_ended, wait_for
 from litecl.runtime.lanes import Lane
+from litecl.runtime.padded import PaddedWork
 from litecl.runtime.plan_work import PlanWork
 from litecl.runtime.pools import HostBlock, Lease, is_pinned
 from litecl.runtime.submission import Submission, fail, submit
@@ -21,8 +22,10 @@ from litecl.runtime.uploads import stage
 
 _MOST_INPUT_BYTES, _MOST_OUTPUT_BYTES = 2 << 20, 256 << 10
 
+AnyWork = PlanWork | PaddedWork
 
-def suits(work: PlanWork) -> bool:
+
+def suits(work: AnyWork) -> bool:
     """Says whether a plan of one input is small enough for the host's time to matter."""
     return sum(work.plan.inputs) <= _MOST_INPUT_BYTES and 0 < work.output_bytes <= _MOST_OUTPUT_BYTES
 
@@ -30,7 +33,7 @@ def suits(work: PlanWork) -> bool:
 class Flight:
     """Holds the memory and the events of one run."""
 
-    def __init__(self, lane: Lane, work: PlanWork, input_bytes: int) -> None:
+    def __init__(self, lane: Lane, work: AnyWork, input_bytes: int) -> None:
         self._leases = [Lease(lane.device_pool.take(size)) for size in (input_bytes, work.output_bytes)]
         self.input, self.output = (lease.block for lease in self._leases)
         self.arrival = Lease(lane.host_pool.take(work.output_bytes))
@@ -46,7 +49,7 @@ class Flight:
 class Ring:
     """Runs `work` on arrays of one shape and type. The caller finishes every flight that it starts."""
 
-    def __init__(self, work: PlanWork, shape: Shape, dtype: DType) -> None:
+    def __init__(self, work: AnyWork, shape: Shape, dtype: DType) -> None:
         self.work, self.shape, self.dtype = work, shape, dtype
         self._idle: list[Flight] = []
 
@@ -81,7 +84,7 @@ class Ring:
         self._idle.append(flight)
         return content
 
-    def _repeat(self, flight: Flight, work: PlanWork) -> Submission:
+    def _repeat(self, flight: Flight, work: AnyWork) -> Submission:
         sent = np.empty(self.shape, self.dtype)  # the caller may have changed its own array by now
         with driver_errors(flight.lane.owner.device.info, "run the model"):
             check([cl.enqueue_copy(flight.lane.queue, sent, flight.input.buffer)])

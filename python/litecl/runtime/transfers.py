@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from litecl._shim import HostMemory
 from litecl.opencl.device import Device
 from litecl.opencl.events import check, wait_for
-from litecl.plan import OUTPUT_BUFFER, Plan
+from litecl.plan import OUTPUT_BUFFER, Plan, TaskCounters
 from litecl.runtime import host_memory
 from litecl.runtime.allocation import packed
 from litecl.runtime.copy_pool import copy
@@ -22,6 +21,8 @@ LARGE = 32 << 10  # the bytes from which a tensor is worth a transfer of its own
 # litecl's memory, the write must land somewhere, so that memory is followed by spare address space.
 _LEAST_SPARE, _SPARE_FACTOR = 1 << 30, 16
 
+Spans = Sequence[tuple[int, int]]  # the starts and ends of the bytes to move
+
 
 class HostSlot(NamedTuple):
     """Describes the host memory from which the device takes an input, or to which it gives an output."""
@@ -29,6 +30,8 @@ class HostSlot(NamedTuple):
     view: memoryview
     address: int
     room: int  # how many bytes may be written from `address` on, or 0 if no host's tensor should lie here
+    mirror: PinnedMirror | SharedMirror | None = None
+    offset: int = 0  # in the mirror
 
 
 class PinnedMirror:
@@ -39,13 +42,19 @@ class PinnedMirror:
         self.memory, self._bytes = self._pinned.memory, self._pinned.bytes[:size]
         self.buffer = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size)
 
-    def to_device(self, events: list[cl.Event], as_input: bool) -> None:
-        if as_input:
-            events.append(cl.enqueue_copy(self._queue, self.buffer, self._bytes, is_blocking=False))
+    def to_device(self, events: list[cl.Event], spans: Spans) -> None:
+        for start, end in spans:
+            part = self._bytes[start:end]
+            events.append(
+                cl.enqueue_copy(self._queue, self.buffer, part, dst_offset=start, is_blocking=False)
+            )
 
-    def to_host(self, events: list[cl.Event], as_input: bool) -> None:
-        if not as_input:
-            events.append(cl.enqueue_copy(self._queue, self._bytes, self.buffer, is_blocking=False))
+    def to_host(self, events: list[cl.Event], spans: Spans) -> None:
+        for start, end in spans:
+            part = self._bytes[start:end]
+            events.append(
+                cl.enqueue_copy(self._queue, part, self.buffer, src_offset=start, is_blocking=False)
+            )
 
 
 class SharedMirror:
@@ -56,18 +65,18 @@ class SharedMirror:
         self.buffer = host_memory.buffer_over(device, self.memory)
         self._mapping: Any = None
         events: list[cl.Event] = []
-        self.to_host(events, as_input=False)
+        self.to_host(events, [(0, size)])
         check(events)
 
-    def to_device(self, events: list[cl.Event], as_input: bool) -> None:
+    def to_device(self, events: list[cl.Event], spans: Spans) -> None:
         mapping, self._mapping = self._mapping, None
         if mapping:
             events.append(mapping.release(self._queue))
 
-    def to_host(self, events: list[cl.Event], as_input: bool) -> None:
+    def to_host(self, events: list[cl.Event], spans: Spans) -> None:
         if not self._mapping:
             access = host_memory.READ_AND_WRITE
-            self._mapping, event = host_memory.map_whole(self._queue, self.buffer, access, not as_input)
+            self._mapping, event = host_memory.map_whole(self._queue, self.buffer, access, bool(spans))
             events.append(event)
 
 
@@ -79,11 +88,11 @@ def mirror_for(device: Device, queue: cl.CommandQueue, size: int, large: bool) -
     return PinnedMirror(device, queue, size, spare)
 
 
-def _slot(memory: HostMemory, offset: int, size: int) -> HostSlot:
+def _slot(mirror: PinnedMirror | SharedMirror, offset: int, size: int) -> HostSlot:
+    memory = mirror.memory
     view = np.frombuffer(memory, np.uint8, size, offset).data
-    return HostSlot(
-        view, memory.address + offset, size + memory.spare if memory.spare and size >= LARGE else 0
-    )
+    room = size + memory.spare if memory.spare and size >= LARGE else 0
+    return HostSlot(view, memory.address + offset, room, mirror, offset)
 
 
 class Transfers:
@@ -93,48 +102,60 @@ class Transfers:
     """
 
     def __init__(self, device: Device, plan: Plan) -> None:
-        self.queue, self._plan = cl.CommandQueue(device.context), plan
+        self.queue = cl.CommandQueue(device.context)
         groups = [[number] for number, size in enumerate(plan.inputs) if size >= LARGE]
         groups.append([number for number, size in enumerate(plan.inputs) if size < LARGE])
-        self._mirrors, places = [], {}
+        self._sent: list[tuple[PinnedMirror | SharedMirror, Spans]] = []
+        places = {}
         for group in filter(None, groups):
             sizes = [plan.inputs[number] for number in group]
             offsets, end = packed(sizes, device.info)
-            self._mirrors.append(mirror := mirror_for(device, self.queue, end, sizes[0] >= LARGE))
+            mirror = mirror_for(device, self.queue, end, sizes[0] >= LARGE)
+            self._sent.append((mirror, [(0, end)]))
             for number, offset, size in zip(group, offsets, sizes, strict=True):
                 buffer = mirror.buffer.get_sub_region(offset, end - offset) if offset else mirror.buffer
-                places[number] = buffer, _slot(mirror.memory, offset, size)
+                places[number] = buffer, _slot(mirror, offset, size)
         self.input_buffers = [places[number][0] for number in range(len(places))]
         self.inputs = [places[number][1] for number in range(len(places))]
 
         large = any(span.size >= LARGE for span in plan.outputs)
         self._output = mirror_for(device, self.queue, plan.buffers[OUTPUT_BUFFER], large)
+        self._received: Spans = [(0, plan.buffers[OUTPUT_BUFFER])]
         self.output_buffer, self.output_bytes = self._output.buffer, memoryview(self._output.memory)
-        self.outputs = [_slot(self._output.memory, span.offset, span.size) for span in plan.outputs]
+        self.outputs = [_slot(self._output, span.offset, span.size) for span in plan.outputs]
 
     def send(self, inputs: Sequence[memoryview]) -> list[cl.Event]:
         """Returns events. Dropping them waits for the copies, so hold them until the outputs are back."""
         events: list[cl.Event] = []
+        self._fill(inputs)
+        for mirror, spans in self._sent:
+            mirror.to_device(events, spans)
+        self._output.to_device(events, ())
+        return events
+
+    def receive(
+        self, outputs: Iterable[memoryview], events: list[cl.Event], counters: TaskCounters | None
+    ) -> None:
+        """Waits for the outputs. After a failed command or a timeout, it copies none out of its slot."""
+        self._events = events  # This releases the last run's while the device works.
+        destinations = list(outputs)
+        self.to_host(events)
+        wait_for(events)
+        if counters:
+            counters.check(self.output_bytes, counters.report.offset)
+        self._empty(destinations)
+
+    def to_host(self, events: list[cl.Event]) -> None:
+        for mirror, _ in self._sent:
+            mirror.to_host(events, ())
+        self._output.to_host(events, self._received)
+
+    def _fill(self, inputs: Sequence[memoryview]) -> None:
         for slot, data in zip(self.inputs, inputs, strict=True):
             if data is not slot.view:
                 copy(slot.view, data)
-        for mirror in self._mirrors:
-            mirror.to_device(events, True)
-        self._output.to_device(events, False)
-        return events
 
-    def receive(self, outputs: Iterable[memoryview], events: list[cl.Event]) -> None:
-        """Waits for the outputs. After a failed command or a timeout, it copies none out of its slot."""
-        self._events = events  # This releases the last run's while the device works.
-        moves = [(data, x.view) for x, data in zip(self.outputs, outputs, strict=True) if data is not x.view]
-        self.to_host(events)
-        wait_for(events)
-        if counters := self._plan.counters:
-            counters.check(self.output_bytes, counters.report.offset)
-        for data, view in moves:
-            copy(data, view)
-
-    def to_host(self, events: list[cl.Event]) -> None:
-        for mirror in self._mirrors:
-            mirror.to_host(events, True)
-        self._output.to_host(events, False)
+    def _empty(self, outputs: Sequence[memoryview]) -> None:
+        for slot, data in zip(self.outputs, outputs, strict=True):
+            if data is not slot.view:
+                copy(data, slot.view)

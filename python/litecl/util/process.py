@@ -36,6 +36,11 @@ def call_driver(call: Callable[[], R]) -> R:
     return cast("R", _driver(call))
 
 
+def call_as_visitor(call: Callable[[], R]) -> R:
+    """Makes a daemon thread's call. Shutdown raises SystemExit in it, and never lets the thread go on."""
+    return cast("R", _as_visitor(call))
+
+
 def call_as_helper(call: Callable[[], R]) -> R:
     """Makes a helper thread's call, which is allowed during shutdown while a thread may be waiting for it."""
     return cast("R", _as_helper(call))

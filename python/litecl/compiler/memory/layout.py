@@ -61,16 +61,19 @@ def lifetimes(launches: Iterable[Iterable[Tensor]], sizes: Mapping[Tensor, int])
 def lay_out(
     launches: Sequence[Sequence[Tensor]],
     apart: Mapping[Tensor, int],
-    outputs: Sequence[Tensor],
+    outputs: Mapping[Tensor, int],
     forms: Mapping[Tensor, Form],
     device: DeviceInfo,
 ) -> Layout:
-    """Places the outputs and the intermediates of `forms`. Each tensor of `apart` has its own buffer."""
+    """Places the outputs, with so many bytes for each, and the intermediates of `forms`.
+
+    Each tensor of `apart` has its own buffer.
+    """
     alignment = math.lcm(device.base_alignment, ARENA_UNIT)
     dense, end = {tensor: (Region(buffer), 0) for tensor, buffer in apart.items()}, 0
-    for tensor in outputs:
+    for tensor, room in outputs.items():
         dense[tensor] = (Region(OUTPUT_BUFFER), end)
-        end += align(tensor.nbytes, alignment)
+        end += align(room, alignment)
 
     lives = lifetimes(launches, {tensor: footprint(tensor, form, device) for tensor, form in forms.items()})
     shapes = {tensor: form for tensor, form in forms.items() if isinstance(form, ImageShape)}

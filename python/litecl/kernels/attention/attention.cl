@@ -11,6 +11,7 @@
 enum { TURNS = (DEPTH + 15) / 16, SPANS = (VALUE_DEPTH + 31) / 32, SLICES = THREADS / 32 / BLOCKS, PITCH = SPANS * 32 + 4 };
 {{ warp.declare(mode) }}
 const int head = udiv(tile, TILES_M), m0 = umod(tile, TILES_M) * BLOCKS * 16;
+{{ skip("m0", "M") -}}
 const int g = lane >> 2, t = lane & 3, slice = udiv(warp, BLOCKS);
 const int2 ms = min(m0 + umod(warp, BLOCKS) * 16 + g + (int2)(0, 8), M - 1);
 

@@ -76,6 +76,7 @@ __local uint4* memory = (__local uint4*)scratch;
 __local float4* floats = (__local float4*)scratch;
 const int n0 = umod(tile, PARTS) * TILE_N, x0 = umod(udiv(tile, PARTS), TILES_X) * TILE_W;
 const int y0 = umod(udiv(tile, PARTS * TILES_X), TILES_Y) * TILE_H, image = udiv(tile, PARTS * TILES_X * TILES_Y);
+{{ skip("image", "IMAGES") -}}
 const int top_y = y0 * STRIDE_Y - CORNER_Y, left_x = x0 * STRIDE_X - CORNER_X;
 {% set pixel = "image, clamp(top_y + udiv(r, HALO_W), 0, IN_H - 1), clamp(left_x + umod(r, HALO_W), 0, IN_W - 1)" %}
 

@@ -182,6 +182,7 @@ class FusedBottleneck(Variant):
                 **dict(pair for names, values in pairs.items() for pair in zip(names, values, strict=True)),
                 **sizes.places,
                 "THREADS": THREADS,
+                "IMAGES": tensor.shape[0],
                 "EXPANDS": bool(expansion),
                 "DEPTH": source.shape[-1],
                 "CHANNELS": taps.shape[-1],

@@ -1,6 +1,7 @@
 {# Computes a depthwise convolution. A thread computes BLOCK_Y by BLOCK neighbouring outputs for one vector of
    channels, and loads each input under them once. A tile is THREADS such blocks. `taps` lists, for each input
    column that a thread loads, the outputs and filter columns that use it. #}
+{{ skip("udiv(tile * THREADS, VECTORS * BLOCKS * BLOCKS_Y)", "BATCH") -}}
 const int index = tile * THREADS + tid;
 if (index < BATCH * BLOCKS_Y * BLOCKS * VECTORS) {
   const int c = umod(index, VECTORS) * WIDTH, x = umod(udiv(index, VECTORS), BLOCKS) * BLOCK;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +67,10 @@ class BlockedDepthwise(Variant):
             if narrow and (preferences.block or self.problem.target.stores_halves)
             else Priority.USUAL
         )
+
+    @property
+    def order(self) -> Hashable:
+        return type(self)
 
     def work(self) -> list[Work]:
         rows, columns = self.window.size

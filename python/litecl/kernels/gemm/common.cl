@@ -7,6 +7,7 @@ const int place = umod(tile, TILES_M * TILES_N), plane = udiv(tile, TILES_M * TI
 const int m0 = TILE_M * (M_FIRST ? umod(place, TILES_M) : udiv(place, TILES_N));
 const int n0 = TILE_N * (M_FIRST ? udiv(place, TILES_M) : umod(place, TILES_N));
 const int group = umod(plane, GROUPS), split = udiv(plane, GROUPS);
+{{ skip("m0", "M") -}}
 {% endmacro %}
 
 {% macro place() %}

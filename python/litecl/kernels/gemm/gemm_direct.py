@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +37,10 @@ class DirectGemm(GemmVariant):
             factors.insert(0, min(extent, room))
             room = max(1, room // extent)
         return factors
+
+    @property
+    def order(self) -> Hashable:
+        return type(self), self.slices, self.slices > 1 and self.depth
 
     def work(self) -> list[Work]:
         gemm = self.gemm

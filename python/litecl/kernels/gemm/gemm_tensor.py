@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -96,6 +96,10 @@ class TensorCoreGemm(Variant):
         return (
             Priority.PREFERRED if filters.is_constant and filters.nbytes > _LARGE_WEIGHTS else Priority.USUAL
         )
+
+    @property
+    def order(self) -> Hashable:
+        return type(self), self.slices, self.splits, self.splits > 1 and (self.tile_k, self.gemm.k)
 
     def work(self) -> list[Work]:
         gemm, mode = self.gemm, warp.expected_mode(self.problem)

@@ -1,5 +1,6 @@
 {# Writes a tensor that is all views and element-wise work. A tile is RUN * THREADS vectors. A thread loads
    RUN of them, and then stores them. #}
+{{ skip("udiv(tile * RUN * THREADS, VECTORS)", "ROWS") -}}
 vector_t values[RUN];
 #pragma unroll
 for (int i = 0; i < RUN; ++i) {

@@ -6,6 +6,7 @@
 const int lane = {{ "umod(tid, LANES)" if ALONG else "udiv(tid, COLUMNS)" }};
 const int split = udiv(tile, TILES);
 const int column = umod(tile, TILES) * COLUMNS + {{ "udiv(tid, LANES)" if ALONG else "umod(tid, COLUMNS)" }};
+{{ skip("udiv(umod(tile, TILES) * COLUMNS, VECTORS)", "OUTER") -}}
 const int outer = min(udiv(column, VECTORS), OUTER - 1), inner = umod(column, VECTORS) * WIDTH;
 {% endmacro %}
 

@@ -1,6 +1,7 @@
 {# Computes the softmax of each row. A tile is THREADS / LANES rows. LANES threads share each row, and pass
    over it three times: for the maximum, the sum and the results. #}
 {% from "kernels/reduce/lanes.cl" import combine_lanes, combine_vector with context %}
+{{ skip("tile * (THREADS / LANES)", "ROWS") -}}
 const int lane = umod(tid, LANES), wanted = tile * (THREADS / LANES) + udiv(tid, LANES);
 const int row = min(wanted, ROWS - 1);
 

@@ -1,0 +1,224 @@
+"""Builds a device's kernels, and caches each one, so that only new kernels are compiled.
+
+A program has a fixed cost to build, so kernels are compiled in batches. The cache holds each batch's binary,
+and for each of its kernels the binary's name.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import pyopencl as cl
+
+from litecl.cache import store
+from litecl.plan import Source
+from litecl.target.info import DeviceInfo
+
+if TYPE_CHECKING:
+    from litecl.opencl.workers import Job, Workers
+
+_log = logging.getLogger("litecl")
+
+_RECENT_SOURCES = 8
+_FEWEST_FOR_WORKERS = 6  # kernels. Fewer are built in the time that a worker takes to start.
+_BATCHES_FOR_A_BUILDER = 2  # so that those who finish early can take over some work
+_LINK = b"litecl: see "  # starts the entry of a kernel that lies in another entry's program
+
+Built = dict[str, cl.Program]  # by kernel
+
+
+class Programs:
+    """Finds kernels in memory or on disk, and compiles the others. Its methods may start a driver's compiler."""
+
+    def __init__(self, context: cl.Context, handle: cl.Device, info: Callable[[], DeviceInfo]) -> None:
+        self._context, self._handle, self._info = context, handle, info
+        # Drivers leak some memory with each program, so a model that is opened again and again must not make
+        # new ones each time. `_recent` keeps the latest alive.
+        self._live: WeakValueDictionary[Path, cl.Program] = WeakValueDictionary()  # by their kernels' entries
+        self._recent: deque[Built] = deque(maxlen=_RECENT_SOURCES)
+        self._building = threading.Lock()
+
+    @cached_property
+    def _workers(self) -> Workers:
+        from litecl.opencl.workers import Workers  # which a warm start is spared
+
+        return Workers(self._handle, self._info())
+
+    def expect(self, kernels: int, most_workers: int | None) -> int:
+        """Starts the workers that so many new kernels are worth, and returns how many are running."""
+        if most_workers == 0:
+            return 0
+        # A context's time to open grows with the number of workers, and their time to compile shrinks with it.
+        wanted = min(math.ceil(1.6 * math.sqrt(kernels)), kernels // 2) * (kernels >= _FEWEST_FOR_WORKERS)
+        return self._workers.start(wanted, most_workers)
+
+    def has_worker(self, most_workers: int | None) -> bool:
+        """Starts a worker if there is none, and says whether there is one now."""
+        return most_workers != 0 and self._workers.start(1, most_workers) > 0
+
+    def build(self, source: Source, cache_dir: Path | None, most_workers: int | None) -> Built:
+        """Returns a program for each kernel. This thread compiles beside the workers."""
+        built = self.cached(source, cache_dir)
+        if missing := [name for name in source.kernels if name not in built]:
+            _log.info(
+                "compiling %d of %d kernels for %s", len(missing), len(source.kernels), self._info().name
+            )
+            if workers := self.expect(len(missing), most_workers):
+                batches = _batches(source, missing, _BATCHES_FOR_A_BUILDER * (workers + 1))
+                jobs = [self._job(source, batch, cache_dir) for batch in batches]
+                self._workers.submit(jobs, urgent=True)
+                for batch, job in zip(batches, jobs, strict=True):
+                    if self._workers.withdraw(job):
+                        built |= self._compile(source, batch, cache_dir)
+                for batch, job in zip(batches, jobs, strict=True):
+                    if batch[0] not in built:
+                        job.ended.wait()
+                        built |= self._finish(source, batch, cache_dir, job.binary)
+            else:
+                built |= self._compile(source, missing, cache_dir)
+            self._remember(source, cache_dir, built)
+        return built
+
+    def build_elsewhere(
+        self,
+        source: Source,
+        cache_dir: Path | None,
+        most_workers: int | None,
+        is_wanted: Callable[[], object],
+    ) -> Callable[[], Callable[[], Built]]:
+        """Starts a build in one worker. Returns a function that waits for it, and touches no driver.
+
+        That returns a function which gives the programs.
+        """
+        built = self.cached(source, cache_dir)
+        missing = [name for name in source.kernels if name not in built]
+
+        def wait() -> Callable[[], Built]:
+            binary = None
+            for _ in range(2 * bool(missing)):  # a worker that is killed gets one successor
+                if not binary and is_wanted() and self.has_worker(most_workers):
+                    job = self._job(source, missing, cache_dir)
+                    job.is_wanted = is_wanted
+                    self._workers.submit([job], urgent=False)
+                    job.ended.wait()
+                    binary = job.binary
+            return partial(finish, binary)
+
+        def finish(binary: bytes | None) -> Built:
+            whole = built | (self._finish(source, missing, cache_dir, binary) if missing else {})
+            self._remember(source, cache_dir, whole)
+            return whole
+
+        return wait
+
+    def _job(self, source: Source, batch: Sequence[str], cache_dir: Path | None) -> Job:
+        from litecl.opencl.workers import Job
+
+        text = source.text(batch)
+        options = " ".join([*build_options(self._info(), text), os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
+        return Job(text, options, partial(self._store, source, batch, cache_dir))
+
+    def _finish(
+        self, source: Source, batch: Sequence[str], cache_dir: Path | None, binary: bytes | None
+    ) -> Built:
+        """Loads a worker's binary. Without one it compiles, which also finds the cause of a failed build."""
+        program = self._load(binary, source.text(batch))
+        return dict.fromkeys(batch, program) if program else self._compile(source, batch, cache_dir)
+
+    def _compile(self, source: Source, batch: Sequence[str], cache_dir: Path | None) -> Built:
+        program = self._build(cl.Program(self._context, text := source.text(batch)), text)
+        if cache_dir:
+            self._store(source, batch, cache_dir, program.binaries[0])
+        return dict.fromkeys(batch, program)
+
+    def _load(self, binary: bytes | None, text: str) -> cl.Program | None:
+        if binary:
+            try:
+                return self._build(cl.Program(self._context, [self._handle], [binary]), text)
+            except cl.Error as error:
+                _log.info("rebuilding a program that the driver refused: %s", error)
+        return None
+
+    def _build(self, program: cl.Program, text: str) -> cl.Program:
+        with self._building, warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every success
+            # False turns off PyOpenCL's own cache, which would ignore the cache_dir option.
+            program.build(build_options(self._info(), text), cache_dir=False)  # type: ignore[arg-type]
+        return program
+
+    def _entry(self, source: Source, kernels: Collection[str], cache_dir: Path) -> Path:
+        info, text = self._info(), source.text(kernels)
+        driver = (info.name, info.platform_version, info.driver_version, info.vector_width)
+        flags = (build_options(info, text), os.environ.get("PYOPENCL_BUILD_OPTIONS"))
+        return store.entry(cache_dir, "programs", f"{driver}{flags}{text}")
+
+    def _store(self, source: Source, batch: Sequence[str], cache_dir: Path | None, binary: bytes) -> None:
+        """Writes a binary, and for each kernel of several an entry that names it."""
+        if cache_dir:
+            path = self._entry(source, batch, cache_dir)
+            links = {self._entry(source, [name], cache_dir): _LINK + path.name.encode() for name in batch}
+            store.write_all(links | {path: binary})
+
+    def cached(self, source: Source, cache_dir: Path | None) -> Built:
+        """Returns the programs of the kernels that need no compiling."""
+        if not cache_dir:
+            return {}
+        built: Built = {}
+        linked: dict[bytes, cl.Program | None] = {}
+        for name in source.kernels:
+            path = self._entry(source, [name], cache_dir)
+            if not (program := self._live.get(path)):
+                content, text = store.read(path), source.text([name])
+                if content and content.startswith(_LINK):
+                    if content not in linked:
+                        binary = store.read(path.with_name(content.removeprefix(_LINK).decode()))
+                        linked[content] = self._load(binary, text)
+                    program = linked[content]
+                else:
+                    program = self._load(content, text)
+            if program:
+                built[name] = self._live[path] = program
+        self._keep_alive(built)
+        return built
+
+    def _remember(self, source: Source, cache_dir: Path | None, built: Built) -> None:
+        if cache_dir:
+            self._live.update({self._entry(source, [name], cache_dir): x for name, x in built.items()})
+            self._keep_alive(built)
+
+    def _keep_alive(self, built: Built) -> None:
+        if built and built not in list(self._recent):
+            self._recent.append(built)
+
+
+def _batches(source: Source, kernels: Sequence[str], count: int) -> list[list[str]]:
+    """Deals kernels into batches of about equal length. Those with the longest kernels come first."""
+    batches: list[list[str]] = [[] for _ in range(min(count, len(kernels)))]
+    lengths = [0] * len(batches)
+    for name in sorted(kernels, key=source.length, reverse=True):
+        shortest = lengths.index(min(lengths))
+        batches[shortest].append(name)
+        lengths[shortest] += source.length(name)
+    return batches
+
+
+def build_options(device: DeviceInfo, source: str) -> list[str]:
+    """Returns the compiler's flags.
+
+    They name an NVIDIA GPU's generation, or ask for OpenCL C 3.0 where that brings integer dot products.
+    """
+    if any(device.nvidia_capability):  # NVIDIA's dot products are inline PTX
+        major, minor = device.nvidia_capability
+        return ["-w", f"-DNVIDIA_CAPABILITY={10 * major + minor}"]
+    listed = "cl_khr_integer_dot_product" in device.extensions and device.opencl >= (3, 0)
+    return ["-w", "-cl-std=CL3.0"] if listed and "dot_4x8packed" in source else ["-w"]

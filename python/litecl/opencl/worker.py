@@ -1,0 +1,105 @@
+"""Runs as a process that compiles OpenCL C for its parent: `worker.py DRIVER DEVICE_NUMBER DEVICE_NAME PARENT`.
+
+It must start quickly, so it imports nothing from litecl and loads one driver, with no ICD loader. Its standard
+input is a socket, over which it says that it is ready, and then answers each source with a binary.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import sys
+from _thread import start_new_thread
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+
+# Places in the dispatch table at which every object of a driver points (cl_khr_icd).
+GET_DEVICE_IDS, _GET_DEVICE_INFO, _CREATE_CONTEXT = 2, 3, 4
+_CREATE_PROGRAM_WITH_SOURCE, _RELEASE_PROGRAM, _BUILD_PROGRAM, _GET_PROGRAM_INFO = 26, 29, 30, 32
+
+_ALL_TYPES, _DEVICE_NAME, _BINARY_SIZES, _BINARIES = 0xFFFFFFFF, 0x102B, 0x1165, 0x1166
+_MOST = 64  # platforms of a driver, and devices of a platform
+_POLL_MILLISECONDS = 100
+
+
+def function_address(handle: int, place: int) -> int:
+    return int(ctypes.cast(handle, POINTER(POINTER(c_void_p)))[0][place])
+
+
+def _call(handle: int, place: int, result: type[c_int | c_void_p], *arguments: object) -> int:
+    return int(CFUNCTYPE(result)(function_address(handle, place))(*arguments) or 0)
+
+
+def _device(driver: str, number: int, name: str) -> int:
+    look_up = ctypes.CDLL(driver).clGetExtensionFunctionAddress
+    look_up.restype = c_void_p
+    platforms, count = (c_void_p * _MOST)(), c_uint()
+    CFUNCTYPE(c_int)(look_up(b"clIcdGetPlatformIDsKHR"))(_MOST, platforms, byref(count))
+    for platform in filter(None, platforms):
+        devices, found = (c_void_p * _MOST)(), ctypes.create_string_buffer(1024)
+        _call(platform, GET_DEVICE_IDS, c_int, c_void_p(platform), c_uint64(_ALL_TYPES), _MOST, devices, None)
+        if device := devices[number]:
+            _call(
+                device, _GET_DEVICE_INFO, c_int, c_void_p(device), _DEVICE_NAME, c_size_t(1024), found, None
+            )
+            if found.value.decode().strip() == name:
+                return int(device)
+    raise LookupError(name)
+
+
+def _compile(context: int, source: bytes, options: bytes) -> bytes | None:
+    text, size = byref(c_char_p(source)), c_size_t()
+    program = c_void_p(
+        _call(context, _CREATE_PROGRAM_WITH_SOURCE, c_void_p, c_void_p(context), 1, text, None, None)
+    )
+
+    def query(name: int, value: c_size_t | c_void_p) -> int:
+        return _call(
+            context,
+            _GET_PROGRAM_INFO,
+            c_int,
+            program,
+            name,
+            c_size_t(ctypes.sizeof(value)),
+            byref(value),
+            None,
+        )
+
+    try:
+        if _call(context, _BUILD_PROGRAM, c_int, program, 0, None, options, None, None) or query(
+            _BINARY_SIZES, size
+        ):
+            return None
+        binary = ctypes.create_string_buffer(size.value)
+        return None if query(_BINARIES, c_void_p(ctypes.addressof(binary))) else binary.raw
+    finally:
+        _call(context, _RELEASE_PROGRAM, c_int, program)
+
+
+def _end_with(parent: int) -> None:
+    """Ends this process when its socket closes, or when its parent dies and a fork keeps the socket open."""
+    socket = select.poll()
+    socket.register(0, select.POLLRDHUP)
+    while not socket.poll(_POLL_MILLISECONDS) and os.getppid() == parent:
+        pass
+    os._exit(0)
+
+
+def _serve(driver: str, number: str, name: str, parent: str) -> None:
+    start_new_thread(_end_with, (int(parent),))
+    device = _device(driver, int(number), name)
+    if context := _call(
+        device, _CREATE_CONTEXT, c_void_p, None, 1, byref(c_void_p(device)), None, None, None
+    ):
+        with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(0), "wb") as answers:
+            answer: bytes | None = b""
+            while True:
+                marshal.dump(answer, answers)
+                answers.flush()
+                answer = _compile(context, *marshal.load(requests))
+
+
+if __name__ == "__main__":
+    try:
+        _serve(*sys.argv[1:])
+    finally:
+        os._exit(0)  # a driver takes long to unload

@@ -1,0 +1,1 @@
+"""Makes one graph serve a range of shapes, by running each inside the largest."""

@@ -11,6 +11,7 @@ import re
 import statistics
 import sys
 import time
+from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def open_litecl(model, options):
     run = models.runner(models.delegated(model, delegate))
     inside = delegate._delegate
     whole = not any(report.declined for report in inside.reports)
+    run.settle = partial(litecl.wait_for_builds, delegate)
     return run, {"device": inside.engine.device.info.name, "whole": whole}
 
 
@@ -103,6 +105,7 @@ def main(engine, model, folder, seconds, *settings):
         run, result = ENGINES[engine](Path(model), options)
         run(inputs)
         result["first_result_s"] = time.perf_counter() - start
+        getattr(run, "settle", bool)()  # litecl's final plan is the one that is timed, and cached
     if float(seconds):
         times = models.time_calls(lambda: run(inputs), float(seconds))
         np.savez(folder / "outputs.npz", *run(inputs))

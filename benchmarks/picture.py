@@ -37,6 +37,8 @@ def main():
         rgb = cv2.cvtColor(cv2.resize(frame, (width, height)), cv2.COLOR_BGR2RGB)
         return peer([rgb[None] / np.float32(127.5) - 1])[0].argmax(-1)
 
+    model.run(frame)
+    litecl.wait_for_builds(model)
     [held] = pinned([frame])
     ways = {
         f"OpenCV, NumPy and {arguments.peer}": by_the_peer,

@@ -45,6 +45,9 @@ def measure(path, options, inputs, expected, device_ms, seconds):
         given, held = as_given(inputs), as_given(pinned(inputs))
         tensors = as_given([litecl.Tensor(x, device=options.get("device")) for x in inputs])
 
+        model.run(given)
+        litecl.wait_for_builds(model)
+
         def back_to_back():
             for _ in range(_BACK_TO_BACK - 1):
                 model.run(tensors)

@@ -58,6 +58,7 @@ def main():
     noise = models.sample_inputs(models.reference(arguments.model))
     inputs = [as_given(pinned([np.roll(x, 7 * turn) for x in noise])) for turn in range(_INPUTS)]
     expected = [[x.numpy().tobytes() for x in model.run(given)] for given in inputs]
+    litecl.wait_for_builds(model)
 
     for count in arguments.threads:
         rates = [runs_per_second(model, x, count, arguments.seconds) for x in (as_given(noise), inputs[0])]

@@ -26,22 +26,27 @@ _CACHES = (
 _FOR_TORCH = {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 
 
+def with_caches_in(home: Path) -> dict[str, str]:
+    """Returns an environment in which litecl and every driver keep their caches under `home`."""
+    for name in _CACHES:
+        (home / name).mkdir(parents=True, exist_ok=True)
+    return os.environ | {name: str(home / name) for name in _CACHES}
+
+
 class Worker:
     def __init__(
         self, engine: str, case: Case, home: Path, seconds: float, timeout: float, options: dict[str, object]
     ) -> None:
         """Workers with the same `home` share their caches. `timeout` bounds each of the two waits."""
-        for name in _CACHES:
-            (home / name).mkdir(parents=True, exist_ok=True)
+        environment = with_caches_in(home)
         self._folder = Path(tempfile.mkdtemp(dir=home))
         self._timeout, self._timed_out = timeout, False
         np.savez(self._folder / "inputs.npz", *case.inputs)
         command = [sys.executable, engines.__file__, engine, case.model, self._folder, str(seconds), "cue=1"]
-        variables = _FOR_TORCH if engine == "torch" else {name: str(home / name) for name in _CACHES}
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 command + [f"{key}={value}" for key, value in options.items()],
-                env=os.environ | variables,
+                env=os.environ | _FOR_TORCH if engine == "torch" else environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -66,6 +66,14 @@ def device_options(target, limits):
     return emulating("nvidia", tensor_cores=target == "nvidia", **limits)
 
 
+def _oracle(content):
+    return Interpreter(
+        model_content=content,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+
+
 def differences(graph, results, oracle, halves):
     """Yields a line for each of the graph's outputs that is wrong."""
 
@@ -97,11 +105,7 @@ def test_graphs(setting):
     model = Model()
     graphs = [RandomGraph(model, seed, first, special=mode == "special") for seed in BATCHES[setting]]
     content = model.build()
-    oracle = Interpreter(
-        model_content=content,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-        experimental_preserve_all_tensors=True,
-    )
+    oracle = _oracle(content)
     limits = drawn_limits(random) if mode == "limits" else {}
     with device_options(target, limits) as options:
         delegated = Delegated(content, precision=precision, min_partition_nodes=1, cache_dir="off", **options)
@@ -119,3 +123,28 @@ def test_graphs(setting):
     assert not [x for x in delegated.declined if x.operator != CPU_ONLY and "limit" not in x.reason]
     if len(graphs) >= IN_A_ROW and "max_allocation" not in limits:  # the inputs alone may exceed that limit
         assert delegated.steps, f"nothing ran on a device with {limits}"
+
+
+@pytest.mark.parametrize("seed", SEEDS[:: len(MODES)])
+def test_a_graph_alone_within_a_range(seed):
+    """Among others, one graph that takes no padding would give them all exact plans."""
+    turn = seed // len(MODES)
+    precision, target = ANY_PRECISION[turn // 2 % len(ANY_PRECISION)], list(TARGETS)[turn % 2]
+    model = Model()
+    graph = RandomGraph(model, seed, 2)
+    content = model.build()
+    oracle = _oracle(content)
+    delegated = Delegated(
+        content, precision=precision, min_partition_nodes=1, cache_dir="off", **TARGETS[target]
+    )
+    inputs = dict(zip(model.inputs, model.values, strict=True))
+    delegated.run(model.values)
+    for extent in (8, 5, 3):
+        inputs |= graph.resized_inputs(extent)
+        run(oracle, values := list(inputs.values()))
+        results = dict(zip(model.outputs, delegated.run(values), strict=True))
+        wrong = list(differences(graph, results, oracle, precision != "fp32"))
+        assert not wrong, "\n".join([f"{precision}, {target}, free extent {extent}:", *wrong])
+        # These become the padding of the next, smaller shape.
+        delegated.run([np.full_like(x, np.nan) if x.dtype.kind == "f" else x for x in values])
+    delegated.assert_delegated({CPU_ONLY} if graph.uses_cpu else ())

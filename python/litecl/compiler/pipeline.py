@@ -58,9 +58,10 @@ def specialise(
         alike = twin and (twin.tensor.op, *twin.kind[1:]) == (problem.tensor.op, *problem.kind[1:])
         ensure(alike, "its layers are fused in another way")
         assert twin
-        order = select(twin, choices).order
-        variants = [x for x in tuning_candidates(problem) if x.order == order]
-        ensure(variants, f"no variant for {problem.key} adds as {order} does")
+        chosen = select(twin, choices)
+        variants = [x for x in tuning_candidates(problem) if x.order == chosen.order]
+        variants += filter(None, [chosen.with_extents_of(problem)])
+        ensure(variants, f"no variant for {problem.key} adds as {chosen.label} does")
         return best(variants)
 
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from litecl.errors import Declined, require, require_shapes
+from litecl.errors import Declined, ShapeMismatch, require, require_shapes
 from litecl.frontend.operators.composite import COMPOSITE
 from litecl.frontend.operators.declaration import HostNode, Node, Operator
 from litecl.frontend.operators.quantised.forms import in_quantised_form
@@ -62,10 +62,10 @@ class Importer:
         result = node.operator.build(view)
         results = [result] if isinstance(result, Tensor) else result
 
-        require_shapes(
-            len(results) == len(node.outputs), f"it has {len(node.outputs)} outputs, not {len(results)}"
-        )
-        _check_not_empty([*results, *view.updates.values()], inputs)
+        if len(results) != len(node.outputs):
+            raise ShapeMismatch(f"it has {len(node.outputs)} outputs, not {len(results)}")
+        if any(x and not x.size for x in inputs):
+            _check_not_empty([*results, *view.updates.values()], inputs)
         outputs = {
             i: self._as_declared(i, x, node.operator) for i, x in zip(node.outputs, results, strict=True)
         }

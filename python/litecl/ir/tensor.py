@@ -46,6 +46,13 @@ class Op:
     is_view: ClassVar[bool] = False  # it only moves elements
     may_repeat: ClassVar[bool] = False  # its result can be larger than its operand without being stored
 
+    @property
+    def text(self) -> str:
+        """Returns its stored fields, which are spelled out only once."""
+        if "_text" not in vars(self):
+            vars(self)["_text"] = stored_text(self)
+        return str(vars(self)["_text"])
+
     def fold(self, result: Tensor, *operands: Array) -> Array:
         """Computes the result from constant operands. It is only called where `foldable` is set."""
         raise NotImplementedError
@@ -80,6 +87,7 @@ class Tensor:
     operands: tuple[Tensor, ...] = field(repr=False)
     shape: Shape
     dtype: DType
+    size: int = field(init=False, repr=False, default=0)
     # A digest of the values, if the tensor is constant. The values are computed only
     # when asked for, so packing weights costs nothing until the device lacks them.
     key: str | None = field(init=False, repr=False, default=None)
@@ -89,16 +97,15 @@ class Tensor:
     _value: list[Array] = field(init=False, repr=False, default_factory=list)  # remembered if it is small
 
     def __post_init__(self) -> None:
-        keys = [operand.key for operand in self.operands]
-        if not (self.op.foldable and all(keys)):
+        object.__setattr__(self, "size", math.prod(self.shape))
+        if not (self.op.foldable and all(keys := [operand.key for operand in self.operands])):
             return
-        held, largest = (
-            sum(x.stored_size for x in self.operands),
-            max((x.size for x in self.operands), default=0),
-        )
+        held = largest = 0
+        for x in self.operands:
+            held, largest = held + x.stored_size, max(largest, x.size)
         if not self.op.is_view and largest > max(held, _MOST_FOLDED):
             return  # folding would store every copy or window, which a kernel need not
-        recipe = f"({stored_text(self.op)}, {keys}, {self.shape}, {self.dtype.str!r})"
+        recipe = f"({self.op.text}, {keys}, {self.shape}, {self.dtype.str!r})"
         object.__setattr__(self, "key", hashlib.sha256(recipe.encode()).hexdigest())
         object.__setattr__(self, "stored_size", min(held, self.size) if self.op.may_repeat else self.size)
 
@@ -111,15 +118,13 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
     def evaluate(self) -> Array:
         """Computes the values of a constant tensor with NumPy."""
+        if self._value:
+            return self._value[0]
         order = topological([self], stop=lambda tensor: bool(tensor._value))
         last_reader = {
             operand: tensor for tensor in order if not tensor._value for operand in tensor.operands
@@ -149,7 +154,10 @@ def _digest(data: Array) -> str:
 def constant(values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:
     """Returns a constant tensor, which refers to `values` without copying them."""
     data = np.asarray(values, dtype, order="C")
-    return Tensor(Constant(_digest(data), data), (), data.shape, data.dtype)
+    tensor = Tensor(Constant(_digest(data), data), (), data.shape, data.dtype)
+    if data.size <= _MOST_REMEMBERED:
+        tensor._value.append(data)
+    return tensor
 
 
 def borrowed_constant(data: Array) -> Tensor:
@@ -225,7 +233,7 @@ class Graph:
                 digest.update(repr(tensor.key).encode())
             else:
                 operands, dtype = [numbers[x] for x in tensor.operands], f"dtype({tensor.dtype.name!r})"
-                digest.update(f"({stored_text(tensor.op)}, {operands}, {tensor.shape}, {dtype})".encode())
+                digest.update(f"({tensor.op.text}, {operands}, {tensor.shape}, {dtype})".encode())
         digest.update(repr([numbers[output] for output in self.outputs]).encode())
         if self.used or self.room:
             digest.update(

@@ -114,6 +114,9 @@ class Pack(View):
         return np.ascontiguousarray(operands[0]).view(np.int32)
 
 
+_RESHAPE = Reshape()
+
+
 def is_weight(tensor: Tensor) -> bool:
     """Returns whether this is a constant that is computed ahead of time. A broadcast is not worth storing."""
     return tensor.is_constant and tensor.stored_size == tensor.size
@@ -136,8 +139,11 @@ def replace_axis(shape: Shape, axis: int, *extents: int) -> Shape:
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    require_shapes(math.prod(shape) == x.size, f"cannot reshape {list(x.shape)} to {list(shape)}")
-    return x if tuple(shape) == x.shape else Tensor(Reshape(), (x,), tuple(shape), x.dtype)
+    if tuple(shape) == x.shape:
+        return x
+    if math.prod(shape) != x.size:
+        raise ShapeMismatch(f"cannot reshape {list(x.shape)} to {list(shape)}")
+    return Tensor(_RESHAPE, (x,), tuple(shape), x.dtype)
 
 
 def copy(x: Tensor) -> Tensor:
@@ -165,6 +171,8 @@ def strided(x: Tensor, picks: Mapping[int, range]) -> Tensor:
 
 
 def common_shape(*shapes: Shape) -> Shape:
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return distinct.pop() if distinct else ()
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -173,9 +181,12 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    if shape == x.shape:
+        return x
     extra = len(shape) - x.rank
     fits = extra >= 0 and all(extent in (1, shape[extra + axis]) for axis, extent in enumerate(x.shape))
-    require_shapes(fits, f"cannot broadcast {list(x.shape)} to {list(shape)}")
+    if not fits:
+        raise ShapeMismatch(f"cannot broadcast {list(x.shape)} to {list(shape)}")
     steps = [None if extent == 1 else (axis, 1) for axis, extent in enumerate(x.shape)]
     return affine(x, shape, [None] * extra + steps)
 

@@ -121,6 +121,10 @@ class Variant(ABC):
         """Returns a value that is equal for variants that add in one order, whatever the extents."""
         return self.label
 
+    def with_extents_of(self, problem: Problem) -> Variant | None:
+        """Returns this variant for a smaller problem, if it can serve one that would not offer it."""
+        return None
+
     def for_problem(self, problem: Problem) -> Variant:
         """Returns this variant for another problem with the same key."""
         return replace(

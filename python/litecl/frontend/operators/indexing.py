@@ -14,9 +14,18 @@ from litecl.ir.compute import Combiner
 from litecl.ir.tensor import BOOL, FLOAT32, INT8, INT32, UINT8, Shape, Tensor, constant
 
 _OUT_OF_RANGE = "an index is out of range"
+_LONGEST_SHAPE = 8
+
+
+def _is_shape(x: Tensor) -> bool:
+    return x.is_constant and x.dtype.kind == "i" and x.rank == 1 and 0 < x.size <= _LONGEST_SHAPE
 
 
 def _checked_gather(node: Node, x: Tensor, indices: Tensor, axis: int = 0, batch_axes: int = 0) -> Tensor:
+    if _is_shape(x) and _is_shape(indices) and not batch_axes:  # each new input shape repeats this many times
+        picked = indices.evaluate()
+        require_shapes(0 <= picked.min() and picked.max() < x.size, _OUT_OF_RANGE)
+        return constant(x.evaluate()[picked])
     node.fail_where(ew.outside(indices, x.shape[axis]), _OUT_OF_RANGE)
     return ordering.gather(x, indices, axis, batch_axes)
 

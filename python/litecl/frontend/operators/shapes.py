@@ -9,7 +9,7 @@ import numpy as np
 from litecl.errors import require, require_shapes
 from litecl.frontend.operators.declaration import INTEGERS, Node, movement_operator, operator
 from litecl.ir import views
-from litecl.ir.tensor import FLOAT32, INT32, Tensor, constant
+from litecl.ir.tensor import BOOL, FLOAT32, INT32, INT64, Tensor, constant
 
 _LONGEST_RANGE = 1 << 26  # elements, since the result is stored as a constant
 
@@ -52,3 +52,26 @@ def arange(node: Node) -> Tensor:
     steps = np.full(math.ceil(count), step, dtype)
     steps[:1] = start
     return constant(np.cumsum(steps, dtype=dtype))  # step by step, as the CPU kernel rounds
+
+
+_KNOWN_ONLY = "Only of values that follow from constants and shapes"
+
+
+@operator("WHERE", types=(BOOL, FLOAT32, *INTEGERS), notes=_KNOWN_ONLY)
+def where(node: Node) -> Tensor:
+    condition = node.input(0)
+    require(condition.is_constant, "the shape of its result depends on data")
+    require_shapes(condition.rank, "its condition is a scalar")
+    return constant(np.argwhere(condition.evaluate()), INT64)
+
+
+@operator("UNIQUE", types=INTEGERS, notes=_KNOWN_ONLY)
+def unique(node: Node) -> list[Tensor]:
+    x = node.input(0, rank=1)
+    require(x.is_constant, "the shape of its result depends on data")
+    values = x.evaluate().tolist()
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return [
+        constant(list(places), x.dtype),
+        constant([places[y] for y in values], node.output_type(INTEGERS, 1)),
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -60,6 +60,11 @@ class ReductionLayout(Variant):
     shape: _Shape
     lanes: int
     splits: int
+
+    @property
+    def order(self) -> Hashable:
+        shape = self.shape
+        return self.label, shape.along and shape.width, self.splits > 1 and self.run
 
     @property
     def _columns(self) -> int:

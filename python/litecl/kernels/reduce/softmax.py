@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from litecl.codegen.spec import KernelSpec, Read, Write
 from litecl.codegen.values import Vector, literal
+from litecl.ir import views
 from litecl.ir.compute import Softmax
 from litecl.kernels.cost import WAVE, Work, lines_touched
 from litecl.kernels.variant import Problem, Variant, ceil_div, next_power_of_two, powers_of_two
@@ -30,6 +31,11 @@ class RowSoftmax(Variant):
     @property
     def _run(self) -> int:
         return ceil_div(self.problem.tensor.shape[1], self.lanes * self.width)
+
+    def with_extents_of(self, problem: Problem) -> RowSoftmax | None:
+        op = problem.tensor.op
+        assert isinstance(op, Softmax)
+        return replace(self, problem=problem) if op.beta > 0 else None
 
     def work(self) -> list[Work]:
         extent = self.problem.tensor.shape[1]
@@ -57,7 +63,11 @@ class RowSoftmax(Variant):
             KernelSpec(
                 Path(__file__).with_suffix(".cl"),
                 tiles=self._tiles,
-                reads={"input": Read(tensor.operands[0], self.width)},
+                reads={
+                    "input": Read(
+                        views.pad_to_multiple(tensor.operands[0], {1: self.width}, -math.inf), self.width
+                    )
+                },
                 write=Write(tensor, tensor.shape, self.width),
                 constants={
                     "THREADS": threads,

@@ -31,7 +31,7 @@ class Needs:
 class Node:
     def __init__(self, number: int, large: Tensor, true: Tensor, needs: Needs) -> None:
         self.large, self.true = large, true
-        self._number, self._needs = number, needs
+        self.number, self.needs = number, needs
         self.has_operands = True  # or else it is an input, or a constant that is taken as a whole
         self.operands: list[Operand] = []
         self.replacement: Edit | None = None  # makes the result from the first operand, in place of the op
@@ -40,13 +40,13 @@ class Node:
     def ever(self, name: Hashable, condition: object) -> bool:
         """Returns whether a condition holds at this shape, or has held at an earlier one."""
         if condition:
-            self._needs.flags.add((self._number, name))
-        return (self._number, name) in self._needs.flags
+            self.needs.flags.add((self.number, name))
+        return (self.number, name) in self.needs.flags
 
     def argument(self, name: Hashable, value: Array) -> Key:
         """Declares a value that is given at launch."""
-        self._needs.values[self._number, name] = value
-        return self._number, name
+        self.needs.values[self.number, name] = value
+        return self.number, name
 
     def corner(self, name: Hashable, extent: int, capacity: int) -> Factors:
         """Returns the layout of an axis whose first elements are the ones in use."""
@@ -67,7 +67,7 @@ class Operand:
     """Holds an operand's layout along each axis, and the edits after which it has that layout."""
 
     def __init__(self, node: Node, number: int, whole: Factors) -> None:
-        self._node, self._number, self.whole = node, number, whole
+        self._values, self._place, self.whole = node.needs.values, (node.number, number), whole
         self.extents, self.capacities = (x.operands[number].shape for x in (node.true, node.large))
         self.edits: list[Edit] = []
         self._axes: list[Factors] | None = None
@@ -133,4 +133,6 @@ class Operand:
         return not varies(self.whole)
 
     def _argument(self, value: Array) -> Key:
-        return self._node.argument((self._number, len(self.edits)), value)
+        node, number = self._place
+        self._values[key := (node, (number, len(self.edits)))] = value
+        return key

@@ -1,6 +1,6 @@
 """Feeds a model inputs of random extents along one axis, and shows what plans and time that costs.
 
-The exit status is 1 if a shape's results change when its own plan arrives, or differ from a stock interpreter's.
+The exit status is 1 if a shape's results change when its own plan arrives, or are not the CPU's.
 """
 
 import argparse
@@ -14,11 +14,12 @@ import numpy as np
 
 import litecl
 from litecl import engine
+from litecl.delegate import shapes
 from litecl.delegate.delegate import find_delegate
 from litecl.devtools import models
 from litecl.devtools.accuracy import FP32_BOUND, HALF_BOUND, relative_error
 
-_REPEATS = 25
+_SECONDS = 0.3
 
 
 def through_interpreter(interpreter):
@@ -51,7 +52,7 @@ def ms(run, x):
 
 
 def steady_ms(run, x):
-    return statistics.median([ms(run, x) for _ in range(_REPEATS)][1:])
+    return statistics.median(models.time_calls(lambda: run(x), _SECONDS))
 
 
 def spread(times):
@@ -112,7 +113,8 @@ def main():
         )
         alone, run_alone = opened(arguments.model, arguments.through, options | {"dynamic_shapes": "off"})
     for x in map(make, arguments.compare):
-        ranged, before = steady_ms(run, x), run(x)
+        with mock.patch.object(shapes, "RUNS_THAT_MAKE_A_STAY", 0):  # which is never
+            ranged, before = steady_ms(run, x), run(x)
         run_alone(x)
         litecl.wait_for_builds(owner), litecl.wait_for_builds(alone)
         times = ranged, steady_ms(run, x), steady_ms(run_alone, x)

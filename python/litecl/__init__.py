@@ -86,7 +86,7 @@ def report(delegate: object) -> list[Report]:
 
 
 def wait_for_builds(delegate: object, timeout: float | None = None) -> bool:
-    """Waits until the shapes that `delegate` ran last have their final plans, which later inferences then use.
+    """Waits until the shapes that `delegate` ran last have their final plans, for later inferences.
 
     `delegate` is as for `report`. Returns false if `timeout` seconds passed first.
     """

@@ -31,8 +31,8 @@ from litecl.target.features import Merging, merging_of
 from litecl.target.info import DeviceInfo
 from litecl.util import forks
 from litecl.util.progress import busy
+from litecl.util.python_work import long_python_work
 from litecl.util.recent import Recent
-from litecl.util.threads import sharing_the_gil
 
 if TYPE_CHECKING:
     from litecl.compiler.selection import Choices
@@ -239,7 +239,7 @@ class Engine:
         path = plan_cache.path_for(self.options.cache_dir, graph, *arguments)
         if path and (stored := plan_cache.load(path, graph)):
             return stored
-        with sharing_the_gil():
+        with long_python_work():
             if plan := compile_anew():
                 if checks:
                     require_unchanged(graph.outputs)

@@ -10,8 +10,11 @@ from unittest import mock
 
 import pytest
 
+from litecl import engine
 from litecl.cache import store
 from litecl.options import default_cache_dir
+from litecl.target.features import Merging
+from support.builder import Model
 from support.graphs import one_node
 from support.oracle import check
 from support.process import run_python
@@ -55,6 +58,26 @@ def test_a_damaged_file_is_replaced(damage, compiles, tmp_path):
     damage(plan)
     damage(program)
     assert [compiles(tmp_path), compiles(tmp_path)] == [True, False]
+
+
+def test_only_the_kernels_that_no_earlier_model_had_are_compiled(tmp_path, caplog):
+    def counts(*widths):
+        model = Model()
+        for width in widths:
+            model.op("SOFTMAX", model.input((3, width)), beta=1)
+        with (
+            caplog.at_level(logging.INFO, "litecl"),
+            mock.patch.object(engine, "merging_of", lambda _: Merging.NONE),
+        ):
+            check(model, cache_dir=tmp_path).delegate._delegate.engine.device.programs._live.clear()
+        return [x.split()[1:4] for x in caplog.messages if x.startswith("compiling")][-1]
+
+    assert [counts(5, 6, 7), counts(7, 9, 5)] == [["3", "of", "3"], ["1", "of", "3"]]
+    caplog.clear()
+    for path in files_in(tmp_path):  # so that the kernels' entries name programs that are gone
+        if path.stat().st_size > 200:
+            path.unlink()
+    assert counts(5, 6) == ["2", "of", "2"]
 
 
 def test_off_reads_and_writes_nothing(compiles, tmp_path, monkeypatch):

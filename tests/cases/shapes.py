@@ -30,3 +30,17 @@ def arange(model, name, dtype):
 @typed_cases("BROADCAST_ARGS")
 def broadcast_args(model, name, dtype):
     yield model.op(name, shape_of(model, model.input((3, 1, 5)), dtype), np.array([4, 1], dtype))
+
+
+@typed_cases("WHERE")
+def where(model, name, dtype):
+    yield model.op(name, np.array([[0, 3, 1], [2, 0, 0]]).astype(dtype), dtype="int64", shape=(3, 2))
+    extents = model.op("GREATER", shape_of(model, model.input((3, 1, 5))), 1, dtype="bool")
+    yield model.op(name, extents, dtype="int64", shape=(2, 1))
+
+
+@typed_cases("UNIQUE")
+def unique(model, name, dtype):
+    results = [model.tensor([3], dtype), model.tensor([5], "int32")]
+    extents = shape_of(model, model.input((3, 1, 3, 2, 1)), dtype)
+    yield from model.op(name, extents, outputs=results, idx_out_type=2)

@@ -24,8 +24,8 @@ def spoil(monkeypatch):
     def install(change, real=Executable.run):
         runs = itertools.count(1)
 
-        def run(self, inputs, outputs):
-            real(self, inputs, outputs := list(outputs))
+        def run(self, inputs, outputs, transfers):
+            real(self, inputs, outputs := list(outputs), transfers)
             change(np.frombuffer(outputs[0], "f"), next(runs))
 
         monkeypatch.setattr(Executable, "run", run)

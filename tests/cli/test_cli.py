@@ -69,7 +69,7 @@ def test_check_prints_only_json_and_no_noise(whole):
 @pytest.mark.parametrize("wrong", [0.5, np.nan])
 def test_check_fails_on_a_wrong_result(litecl, whole, monkeypatch, wrong):
     monkeypatch.setattr(
-        Executable, "run", lambda _, __, outputs: np.frombuffer(next(outputs), "f").fill(wrong)
+        Executable, "run", lambda _, __, outputs, ___: np.frombuffer(next(outputs), "f").fill(wrong)
     )
     found = facts(litecl("check", whole, "--json"), 1)
     assert not found["ok"]
@@ -90,7 +90,7 @@ def test_check_does_not_blame_litecl_for_the_cpus_own_differences(litecl, save):
 def test_check_feeds_a_photo(litecl, whole, save, tmp_path, monkeypatch):
     photo, fed, run = tmp_path / "red.png", [], Executable.run
     Image.new("RGB", (9, 7), "red").save(photo)
-    monkeypatch.setattr(Executable, "run", lambda self, x, y: (fed.append(bytes(x[0])), run(self, x, y)))
+    monkeypatch.setattr(Executable, "run", lambda self, x, *y: (fed.append(bytes(x[0])), run(self, x, *y)))
     assert facts(litecl("check", whole, "--photo", photo, "--json"))["ok"]
     assert np.frombuffer(fed[0], "f").tolist() == [1, 0, 0] * 16
 
@@ -227,6 +227,38 @@ def test_compile_leaves_nothing_to_compile(litecl, save, tmp_path, caplog):
     assert "compiling" not in caplog.text
     interpreter.get_signature_runner("first")(x0=np.ones((4, 5), "f"))
     assert "compiling" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "shapes"),
+    [
+        (["3x5", "9x5", "4x5"], [(9, 5), (4, 5), (3, 5)]),
+        (["1..70x5"], [(41, 5), (2, 5), (70, 5), (1, 5), (17, 5)]),
+        (["2..9x4..40:4"], [(7, 36), (2, 8)]),
+    ],
+)
+def test_compile_takes_several_shapes_or_ranges(flags, shapes, litecl, save, tmp_path, caplog):
+    model = Model()
+    model.op("SOFTMAX", model.input([1, 5], shapeSignature=[-1, -1]), beta=1.0)
+    path = save(model)
+    facts(litecl("compile", path, *(f"--shape={x}" for x in flags), "--cache-dir", tmp_path, "--json"))
+    caplog.set_level(logging.INFO, "litecl")
+    opened = PublicModel(path, cache_dir=tmp_path)
+    for shape in shapes:
+        np.testing.assert_allclose(opened.run(np.ones(shape, "f"))[0], 1 / shape[1], 1e-6)
+    assert "compiling" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--shape", "9..3x5"], "a range is LEAST..MOST"),
+        (["--shape", "1..99999x1..9999x2..999"], "more than 4,096 sets"),
+        (["--shape", "1..9x5", "--dynamic-shapes", "off"], "dynamic_shapes is off"),
+    ],
+)
+def test_compile_refuses_a_bad_range(flags, words, litecl, whole):
+    assert_refused(litecl("compile", whole, *flags), words)
 
 
 def test_compile_fails_without_a_cache_to_fill(litecl, whole, tmp_path):

@@ -56,7 +56,7 @@ def test_a_picture_is_resized_to_its_input(pair):
 @pytest.mark.parametrize("command", [["check"], ["bench", "--seconds", 0.01, "--threads", 1]])
 def test_the_device_gets_them(litecl, pair, monkeypatch, command):
     fed, run = set(), Executable.run
-    monkeypatch.setattr(Executable, "run", lambda self, x, y: (fed.update(map(bytes, x)), run(self, x, y)))
+    monkeypatch.setattr(Executable, "run", lambda self, x, *y: (fed.update(map(bytes, x)), run(self, x, *y)))
     np.savez("both", IMAGE, TOKENS)
     assert facts(litecl(*command, pair, "--input", "both.npz", "--json"))["delegated_nodes"] == 2
     assert fed == {IMAGE.astype("f").tobytes(), TOKENS.astype("i").tobytes()}

@@ -126,7 +126,7 @@ def test_no_buffer_is_used_beside_its_own_sub_buffers():
 
 def test_idle_plans_make_way_when_memory_runs_out():
     model = one_node()
-    delegated = check(model, then=[[model.noise((rows, 5))] for rows in (4, 5)])
+    delegated = check(model, then=[[model.noise((rows, 5))] for rows in (4, 5)], dynamic_shapes="off")
     engine, allocate = delegated.delegate._delegate.engine, Memory.__init__
 
     def tight(*arguments):

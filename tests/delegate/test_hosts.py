@@ -109,7 +109,7 @@ def sequence_lengths():
 def test_a_shape_that_comes_back_compiles_nothing(host, resizes, xnnpack, tmp_path):
     model, input_sets, partitions = resizes()
     found = assert_right(model, host, input_sets, tmp_path, xnnpack=xnnpack)
-    assert found == (partitions, [partitions] * 3 + [0])
+    assert found == (partitions, [partitions] * 2 + [0] * 2)  # the first shape's plans, and a range's
 
 
 def test_options_states_and_composites_are_read_alike(host, tmp_path):
@@ -129,7 +129,8 @@ def test_a_partition_goes_to_the_hosts_kernels_and_back_through_resizes(host, tm
     small = tmp_path / "small.json"
     small.write_text(json.dumps(to_json(profile("apple", max_allocation=1 << 16))))
     input_sets = [[model.noise((batch, 9, 7, 3)), *model.values[1:]] for batch in (1, 300, 300, 1)]
-    assert assert_right(model, host, input_sets, tmp_path, xnnpack=False, emulate=small) == (1, [1, 1, 0, 0])
+    # The large batch fits neither in its range nor alone.
+    assert assert_right(model, host, input_sets, tmp_path, xnnpack=False, emulate=small) == (1, [1, 2, 0, 0])
 
 
 def test_quantised_results_are_ai_edge_literts_under_every_host(host, tmp_path):

@@ -8,7 +8,7 @@ from support.process import run_python
 SPLIT = """
 import os, signal, sys, threading
 import numpy as np
-from litecl.opencl import device
+from litecl.opencl.programs import Programs
 from litecl.autotune import candidates, tuner
 from support.builder import Model
 from support.layers import conv, on_cpu
@@ -30,7 +30,7 @@ def interrupted(call):
 def test_ctrl_c_ends_a_build_that_is_stuck_in_the_driver_and_starts_no_other():
     code = f"""{SPLIT}
 delegated = Delegated(model.build(), cache_dir="off")
-build, released, builds = device._build, threading.Event(), []
+build, released, builds = Programs._build, threading.Event(), []
 
 def stuck(*program):
     builds.append(program)
@@ -38,10 +38,10 @@ def stuck(*program):
     released.wait(60)
     return build(*program)
 
-device._build = stuck
+Programs._build = stuck
 interrupted(delegated.interpreter.allocate_tensors)
 print(len(builds))
-device._build = build
+Programs._build = build
 released.set()
 np.testing.assert_allclose(delegated.run(model.values), expected, atol=1e-5)
 """

@@ -10,7 +10,7 @@ import pytest
 import litecl
 from cases.recurrent import lstm
 from litecl import engine
-from litecl.opencl import device
+from litecl.opencl.programs import Programs
 from support import environment, oracle
 from support.builder import Model
 from support.devices import emulating
@@ -80,7 +80,7 @@ def test_a_model_past_the_devices_limits_runs_on_the_cpu_and_is_not_built(limit,
     for _ in range(2):  # The outputs share a buffer.
         conv(model, x, (filters, 1, 1, filters))
     with mock.patch.object(opened, "info", dataclasses.replace(opened.info, **{limit: 100_000})):
-        with mock.patch.object(device, "_build") as build:
+        with mock.patch.object(Programs, "_build") as build:
             delegated = check_on_cpu(model)
             with pytest.raises(RuntimeError, match=words):
                 Delegated(model.build(), fallback="error").interpreter.allocate_tensors()

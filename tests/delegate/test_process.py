@@ -97,7 +97,7 @@ def test_a_bad_option(files):
 def test_a_bad_option_is_not_reported_while_the_drivers_start(monkeypatch):
     started = []
     monkeypatch.setattr(
-        "litecl.delegate.delegate.start_drivers", lambda: (time.sleep(0.1), started.append(True))
+        "litecl.delegate.delegate.start_drivers", lambda _: (time.sleep(0.1), started.append(True))
     )
     with pytest.raises(ValueError, match="tuning"):
         litecl.load_delegate(tuning="x")

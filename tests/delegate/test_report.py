@@ -8,8 +8,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 
 import litecl
-from litecl.opencl import device
 from litecl.opencl.drivers import list_devices
+from litecl.opencl.programs import Programs
 from litecl.util import progress
 from support.builder import Model
 from support.graphs import one_node
@@ -65,10 +65,10 @@ class Stream(io.StringIO):
 
 
 def test_a_long_build_shows_itself_on_a_terminal_while_it_lasts(monkeypatch):
-    delegate, stream, build, seen = litecl.load_delegate(cache_dir="off"), Stream(True), device._build, []
+    delegate, stream, build, seen = litecl.load_delegate(cache_dir="off"), Stream(True), Programs._build, []
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "_PATIENCE", 0)
-    monkeypatch.setattr(device, "_build", lambda *x: (seen.append(stream.shown.wait(60)), build(*x))[1])
+    monkeypatch.setattr(Programs, "_build", lambda *x: (seen.append(stream.shown.wait(60)), build(*x))[1])
     with mock.patch("sys.stderr", stream):
         check(one_node(), delegate=delegate)
     assert set(seen) == {True}

@@ -7,6 +7,7 @@ import pytest
 
 from cases.shapes import shape_of
 from litecl import engine
+from litecl.frontend.importer import Importer
 from litecl.plan import Weight
 from litecl.runtime.weights import device_weights
 from support.builder import Model
@@ -53,15 +54,33 @@ def test_on_tensor_cores_large_weights_have_one_packing_at_every_shape():
     assert _ids_on_the_device(delegated, bool) == before
 
 
-def test_only_so_many_plans_are_kept():
+def test_only_so_many_shapes_are_kept_however_many_partitions_there_are(monkeypatch):
     model = Model()
-    model.op("TANH", model.input((1,)))
-    with mock.patch.object(engine, "_MOST_IDLE", 2):
-        delegated = check(model, then=[[model.noise((length,))] for length in range(2, 6)])
+    model.op("NEG", on_cpu(model, model.op("TANH", model.input((1,)))))
+    monkeypatch.setattr(engine, "MOST_SHAPES", 2)
+    later = [[model.noise((length,))] for length in range(2, 6)]
+    delegated = check(model, declined={CPU_ONLY}, then=later, dynamic_shapes="off")
     with mock.patch.object(engine, "compile_graph", wraps=engine.compile_graph) as compile_graph:
-        for length, compiled in [(4, 0), (1, 1)]:
+        for length, compiled in [(3, 0), (4, 0), (1, 2)]:
             delegated.run([model.noise((length,))])
             assert compile_graph.call_count == compiled
+
+
+@pytest.mark.parametrize("dynamic", ["on", "off"])
+def test_going_back_to_a_shape_imports_nothing(dynamic):
+    later = [attention_inputs(1, length) for length in (9, 4)]
+    delegated = check(attention(), then=later, dynamic_shapes=dynamic)
+    expected = list(map(delegated.run, later))
+    with mock.patch.object(Importer, "add", side_effect=AssertionError):
+        np.testing.assert_equal(list(map(delegated.run, later)), expected)
+
+
+def test_segments_of_a_shape_fold_as_in_an_einsum_from_keras():
+    model = Model()
+    x = model.input((2, 3, 4, 5))
+    merged = model.op("UNSORTED_SEGMENT_PROD", shape_of(model, x), [0, 1, 2, 2], 3)
+    model.op("SOFTMAX", model.op("RESHAPE", model.op("TANH", x), merged), beta=1)
+    assert check(model, then=[[model.noise((1, 7, 4, 5))]]).partitions == 1
 
 
 def shape_around_the_cpu():

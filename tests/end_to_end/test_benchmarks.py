@@ -100,8 +100,8 @@ def test_soak_passes_a_sound_run(layer):
 def test_soak_notices_one_fault(imported, layer, monkeypatch, capsys, fault):
     real, real_build, calls = Executable.run, Engine.build, iter(range(100))
 
-    def run(self, inputs, outputs):
-        real(self, inputs, outputs := list(outputs))
+    def run(self, inputs, outputs, transfers):
+        real(self, inputs, outputs := list(outputs), transfers)
         if next(calls) == 20:
             if fault.startswith("0"):
                 raise MegakernelTimeout("a work group gave up waiting")

@@ -58,7 +58,7 @@ class KernelSpec:
     snippets: dict[str, object] = field(default_factory=dict)  # variables of the template alone
     scratch: int = 0  # bytes of local memory
     features: frozenset[Feature] = frozenset()  # that the template itself uses
-    # In a padded graph: an input and a place in it, which hold the index from which the result is all padding.
+    # In a padded graph: an input and the place in it of the index from which the result is all padding.
     # A template calls `skip(first, count)` to leave a tile out, if the result is `count` equal runs and the
     # tile writes none before run `first`.
     used: tuple[Tensor, int] | None = None

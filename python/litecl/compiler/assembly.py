@@ -24,8 +24,8 @@ def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: boo
         merging is Merging.MEGAKERNEL and lowered.target.megakernel and lowered.suits_megakernel(bundles)
     )
 
-    # A megakernel's report and timestamps follow the outputs. Its separate launches leave room for the report,
-    # so that either plan can take over the other's buffer.
+    # A megakernel's report and timestamps follow the outputs. Its separate launches leave room for the
+    # report, so that either plan can take over the other's buffer.
     levels = [bundle.chains for bundle in bundles]
     timed = sum(
         task_count(chain, device) for level in levels for chain in level if megakernel and timestamped

@@ -46,7 +46,7 @@ def compile_graph(
 def specialise(
     graph: Graph, device: DeviceInfo, options: Options, choices: Choices, merging: Merging, padded: Graph
 ) -> Plan | None:
-    """Returns a plan whose kernels add in the same order as those of `padded`, which is `graph` at a larger shape.
+    """Returns a plan that adds in the same order as that of `padded`, which is `graph` at a larger shape.
 
     It returns None if the two are not fused alike, or if a layer has no such variant.
     """

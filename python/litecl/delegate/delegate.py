@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -12,6 +14,7 @@ from litecl.delegate.calls import CallGraph, address_of
 from litecl.opencl.loader import start_drivers
 from litecl.reporting import Report
 from litecl.util import forks, process
+from litecl.util.python_work import long_python_work
 from litecl.util.threads import Background
 
 if TYPE_CHECKING:
@@ -31,7 +34,12 @@ class Delegate:
         forks.require_own_drivers()
         # A GPU's driver takes as long to start and to open a device as Python takes to import litecl.
         # So each import comes as late as it can, while another thread waits for the driver.
-        drivers = Background(start_drivers)
+        drivers = Background(
+            partial(
+                start_drivers,
+                str(options.get("device") or os.environ.get("LITECL_DEVICE") or "auto") == "auto",
+            )
+        )
         from litecl.engine import Engine
         from litecl.options import parse_options
 
@@ -89,7 +97,8 @@ class Delegate:
         calls = self._calls.get(root)
         if calls is None or root == context.address:
             calls = self._calls[root] = CallGraph()
-        claim = self._claim(context, self.engine, calls)
+        with long_python_work():
+            claim = self._claim(context, self.engine, calls)
         with self._lock:
             self._reports.pop(context.address, None)  # so that the new one comes last
             self._unclaimed.pop(context.address, None)

@@ -106,7 +106,7 @@ class Ranges:
         if not large:
             return None
         padded = PaddedGraph(large.graph)
-        # A typical smaller shape shows what follows the shape, so that the first plan serves the later ones too.
+        # A typical smaller shape shows what follows the shape, so that the first plan serves later ones.
         if smaller := self._attempt(given, {key: x - max(x // 4, 1) for key, x in capacities.items()}):
             with contextlib.suppress(Unpaddable):
                 padded.observe(smaller.graph)

@@ -17,6 +17,7 @@ from litecl.errors import LiteclError
 from litecl.ir.embedding import Padding
 from litecl.ir.tensor import Graph, placeholder
 from litecl.runtime.executable import Executable
+from litecl.util.python_work import long_python_work
 from litecl.util.recent import Recent
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Shaped:
 
 
 class ShapeCache:
-    """Gives the first shape a graph of its own. Once an axis has varied, a graph serves a range of its extents."""
+    """Gives the first shape a graph of its own. Once an axis has varied, a graph serves a range of it."""
 
     def __init__(self, engine: Engine, import_at: Callable[[Given], Imported], history: ShapeHistory) -> None:
         self._engine, self._import_at, self._history = engine, import_at, history
@@ -74,10 +75,15 @@ class ShapeCache:
 
     def get(self, given: Given, exact: bool = False) -> Shaped:
         """Raises Declined if the nodes cannot run at these shapes."""
-        return self._known.get((shapes_key(given), exact), lambda _: self._make(given, exact))
+
+        def make(_: object) -> Shaped:
+            with self._importing, long_python_work():
+                return self._make(given, exact)
+
+        return self._known.get((shapes_key(given), exact), make)
 
     def obtain(self, shaped: Shaped, make: Callable[[Graph], T]) -> tuple[Shaped, T]:
-        """Calls `make` for a shape's graph. If the device cannot hold its whole range, the shape gets its own."""
+        """Calls `make` for a shape's graph. If its range is too large for the device, it gets its own."""
         if shaped.padding and shaped.imported.graph.key not in self._too_large:
             try:
                 return shaped, make(shaped.imported.graph)
@@ -119,14 +125,14 @@ class ShapeCache:
         return Ranges(self._import_at, self._engine.target_device)
 
     def _make(self, given: Given, exact: bool) -> Shaped:
-        with self._importing:
-            history, shapes, true = self._history, _shapes(given), self._import_at(given)
+        history, shapes, true = self._history, _shapes(given), self._import_at(given)
+        if is_dynamic := self._engine.options.dynamic_shapes:
             history.note(shapes)
-            if not (history.varying and self._engine.options.dynamic_shapes):
-                history.exact.add(shapes)
-            is_exact = exact or shapes in history.exact or not true.graph.outputs
-            if is_exact or not (fitted := self._ranges.fit(given, true, history.varying)):
-                return Shaped(given, true)
+        if not (is_dynamic and history.varying):
+            history.exact.add(shapes)
+        is_exact = exact or shapes in history.exact or not true.graph.outputs
+        if is_exact or not (fitted := self._ranges.fit(given, true, history.varying)):
+            return Shaped(given, true)
         # Placeholders let go of the true graph.
         results = {i: x if x.is_constant else placeholder(x.shape, x.dtype) for i, x in true.results.items()}
         return Shaped(given, replace(true, graph=fitted[0], results=results), fitted[1])
@@ -134,7 +140,7 @@ class ShapeCache:
     def _with_graph(self, shaped: Shaped, use: Callable[[Graph], None]) -> None:
         with self._reading_weights:
             if not self._closed:
-                with self._importing:
+                with self._importing, long_python_work():
                     graph = self._import_at(shaped.given).graph
                 use(graph)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,8 @@ def merged(factors: Iterable[Factor]) -> Factors:
     return tuple(result)
 
 
-def by_axis(whole: Factors, extents: Shape, capacities: Shape) -> list[Factors]:
+@lru_cache(maxsize=1024)  # networks repeat their shapes
+def by_axis(whole: Factors, extents: Shape, capacities: Shape) -> tuple[Factors, ...]:
     """Shares a tensor's factors among the axes of a shape."""
     ensure(len(extents) == len(capacities), "a tensor's rank changes")
     rest, axes = list(whole), []
@@ -63,7 +65,7 @@ def by_axis(whole: Factors, extents: Shape, capacities: Shape) -> list[Factors]:
             own, extent, capacity = (last, *own), extent // last.extent, capacity // last.capacity
         ensure(extent == 1, "a reshape cuts the padding")
         axes.append(merged(own))
-    return axes[::-1]
+    return tuple(axes[::-1])
 
 
 def varies(factors: Factors) -> bool:
@@ -71,7 +73,7 @@ def varies(factors: Factors) -> bool:
 
 
 def agree(first: Factors, second: Factors) -> bool:
-    return [x[:3] for x in first] == [x[:3] for x in second]
+    return first == second or [x[:3] for x in first] == [x[:3] for x in second]
 
 
 def places(factors: Factors) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -114,7 +115,9 @@ class Pack(View):
         return np.ascontiguousarray(operands[0]).view(np.int32)
 
 
+# Equal ops are one object, since each spells out its text only once.
 _RESHAPE = Reshape()
+_affine_op = lru_cache(maxsize=256)(Affine)
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -156,7 +159,7 @@ def affine(
     moves = [(step, extent) for step, extent in zip(steps, shape, strict=True) if extent != 1]
     if moves == [((axis, 1), extent) for axis, extent in enumerate(x.shape) if extent != 1]:
         return reshape(x, shape)
-    return Tensor(Affine(start or (0,) * x.rank, tuple(steps)), (x,), tuple(shape), x.dtype)
+    return Tensor(_affine_op(start or (0,) * x.rank, tuple(steps)), (x,), tuple(shape), x.dtype)
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:

@@ -13,23 +13,38 @@ import os
 import sys
 import threading
 from ctypes import POINTER, byref, c_int, c_uint, c_void_p
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from litecl.errors import LiteclError
+from litecl.opencl import worker
 from litecl.util import forks, process
+from litecl.util.threads import Background
 
 _EXTRA_DRIVERS = "OCL_ICD_FILENAMES"
+_NVIDIA_DRIVER = "libnvidia-opencl.so.1"
 
 _starting = threading.Lock()
+_early: dict[int, Background[int]] = {}  # a context that is opening, by its device
 
 
-def start_drivers() -> None:
-    """Loads every driver, once. PyOpenCL then lists them at no cost, and reports whatever went wrong."""
+def start_drivers(any_device: bool = False) -> None:
+    """Loads every driver, once. PyOpenCL then lists them at no cost, and reports whatever went wrong.
+
+    With `any_device`, a lone NVIDIA GPU is likely to be chosen, and its context opens while the others load.
+    """
     forks.require_own_drivers()
     with _starting:
+        if any_device and not _start_drivers.cache_info().currsize and "OCL_ICD_VENDORS" not in os.environ:
+            process.call_driver(_open_nvidia_early)
         process.call_driver(_start_drivers)
+
+
+def _open_nvidia_early() -> None:
+    with contextlib.suppress(OSError):
+        if len(devices := [x for each in worker.devices_of(_NVIDIA_DRIVER) for x in each]) == 1:
+            _early[devices[0]] = Background(partial(worker.create_context, devices[0]))
 
 
 @cache
@@ -53,6 +68,12 @@ def open_context(device: int) -> int | None:
 
     It returns None on failure. The caller then tries through PyOpenCL, which reports the cause.
     """
+    while _early:
+        opened, opening = _early.popitem()
+        if (context := opening.result()) and opened == device:
+            return context
+        if context:
+            worker.release_context(context)
     if library := _library():
         return library.clCreateContext(None, 1, c_void_p(device), None, None, c_int()) or None
     return None

@@ -38,7 +38,7 @@ Built = dict[str, cl.Program]  # by kernel
 
 
 class Programs:
-    """Finds kernels in memory or on disk, and compiles the others. Its methods may start a driver's compiler."""
+    """Finds kernels in memory or on disk, and compiles the others. Call it as a driver is called."""
 
     def __init__(self, context: cl.Context, handle: cl.Device, info: Callable[[], DeviceInfo]) -> None:
         self._context, self._handle, self._info = context, handle, info
@@ -58,7 +58,7 @@ class Programs:
         """Starts the workers that so many new kernels are worth, and returns how many are running."""
         if most_workers == 0:
             return 0
-        # A context's time to open grows with the number of workers, and their time to compile shrinks with it.
+        # A context's time to open grows with the number of workers, and the time to compile shrinks.
         wanted = min(math.ceil(1.6 * math.sqrt(kernels)), kernels // 2) * (kernels >= _FEWEST_FOR_WORKERS)
         return self._workers.start(wanted, most_workers)
 

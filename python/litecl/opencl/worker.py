@@ -1,7 +1,7 @@
-"""Runs as a process that compiles OpenCL C for its parent: `worker.py DRIVER DEVICE_NUMBER DEVICE_NAME PARENT`.
+"""Runs as a process that compiles OpenCL C for its parent: `worker.py DRIVER DEVICE_NUMBER NAME PARENT`.
 
-It must start quickly, so it imports nothing from litecl and loads one driver, with no ICD loader. Its standard
-input is a socket, over which it says that it is ready, and then answers each source with a binary.
+It must start quickly, so it imports nothing from litecl, and loads one driver with no ICD loader. Its
+standard input is a socket, over which it says that it is ready, and then answers each source with a binary.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from _thread import start_new_thread
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 # Places in the dispatch table at which every object of a driver points (cl_khr_icd).
-GET_DEVICE_IDS, _GET_DEVICE_INFO, _CREATE_CONTEXT = 2, 3, 4
+GET_DEVICE_IDS, _GET_DEVICE_INFO, _CREATE_CONTEXT, _RELEASE_CONTEXT = 2, 3, 4, 7
 _CREATE_PROGRAM_WITH_SOURCE, _RELEASE_PROGRAM, _BUILD_PROGRAM, _GET_PROGRAM_INFO = 26, 29, 30, 32
 
 _ALL_TYPES, _DEVICE_NAME, _BINARY_SIZES, _BINARIES = 0xFFFFFFFF, 0x102B, 0x1165, 0x1166
@@ -29,21 +29,32 @@ def _call(handle: int, place: int, result: type[c_int | c_void_p], *arguments: o
     return int(CFUNCTYPE(result)(function_address(handle, place))(*arguments) or 0)
 
 
-def _device(driver: str, number: int, name: str) -> int:
+def devices_of(driver: str) -> list[list[int]]:
+    """Starts one driver, and returns the devices of each of its platforms."""
     look_up = ctypes.CDLL(driver).clGetExtensionFunctionAddress
     look_up.restype = c_void_p
-    platforms, count = (c_void_p * _MOST)(), c_uint()
-    CFUNCTYPE(c_int)(look_up(b"clIcdGetPlatformIDsKHR"))(_MOST, platforms, byref(count))
+    platforms, found = (c_void_p * _MOST)(), []
+    CFUNCTYPE(c_int)(look_up(b"clIcdGetPlatformIDsKHR"))(_MOST, platforms, byref(c_uint()))
     for platform in filter(None, platforms):
-        devices, found = (c_void_p * _MOST)(), ctypes.create_string_buffer(1024)
+        devices = (c_void_p * _MOST)()
         _call(platform, GET_DEVICE_IDS, c_int, c_void_p(platform), c_uint64(_ALL_TYPES), _MOST, devices, None)
-        if device := devices[number]:
-            _call(
-                device, _GET_DEVICE_INFO, c_int, c_void_p(device), _DEVICE_NAME, c_size_t(1024), found, None
-            )
-            if found.value.decode().strip() == name:
-                return int(device)
-    raise LookupError(name)
+        found.append(list(filter(None, devices)))
+    return found
+
+
+def create_context(device: int) -> int:
+    """Returns a new context, or 0."""
+    return _call(device, _CREATE_CONTEXT, c_void_p, None, 1, byref(c_void_p(device)), None, None, None)
+
+
+def release_context(context: int) -> None:
+    _call(context, _RELEASE_CONTEXT, c_int, c_void_p(context))
+
+
+def _name_of(device: int) -> str:
+    name = ctypes.create_string_buffer(1024)
+    _call(device, _GET_DEVICE_INFO, c_int, c_void_p(device), _DEVICE_NAME, c_size_t(len(name)), name, None)
+    return name.value.decode().strip()
 
 
 def _compile(context: int, source: bytes, options: bytes) -> bytes | None:
@@ -86,10 +97,8 @@ def _end_with(parent: int) -> None:
 
 def _serve(driver: str, number: str, name: str, parent: str) -> None:
     start_new_thread(_end_with, (int(parent),))
-    device = _device(driver, int(number), name)
-    if context := _call(
-        device, _CREATE_CONTEXT, c_void_p, None, 1, byref(c_void_p(device)), None, None, None
-    ):
+    numbered = (x for devices in devices_of(driver) for x in devices[int(number) :][:1])
+    if context := create_context(next(x for x in numbered if _name_of(x) == name)):
         with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(0), "wb") as answers:
             answer: bytes | None = b""
             while True:

@@ -31,6 +31,7 @@ _MEMORY_SHARE = 1 / 8  # of the device's, for the workers' contexts
 _CONTEXT_BYTES, _CONTEXT_BYTES_FOR_A_UNIT = 128 << 20, 3 << 20
 # NVIDIA's driver opens one context at a time, and takes a third as long for one with a single channel.
 _VARIABLES = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+_SEAT = f"\0litecl-worker-{os.geteuid()}"
 
 
 @dataclass(eq=False)
@@ -51,7 +52,7 @@ class Workers:
         self._changed = threading.Condition()
         self._jobs: deque[Job] = deque()
         self._count = 0
-        # The executable of a frozen program, or of a server that embeds Python, would start that program again.
+        # The executable of a frozen program, or of a server that embeds Python, would start it again.
         python = Path(sys.executable or "").name.lower().startswith("python")
         self._usable = python and not getattr(sys, "frozen", False)
 
@@ -160,7 +161,7 @@ def _take_seat(seats: int) -> socket.socket | None:
     for number in range(seats):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             seat = stack.enter_context(socket.socket(socket.AF_UNIX))
-            seat.bind(f"\0litecl-worker-{os.geteuid()}-{number}")
+            seat.bind(f"{_SEAT}-{number}")
             stack.pop_all()
             return seat
     return None

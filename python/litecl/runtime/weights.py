@@ -10,10 +10,15 @@ import numpy as np
 import pyopencl as cl
 
 from litecl.ir.integrity import require_unchanged
+from litecl.ir.tensor import Array
 from litecl.opencl.device import Device
-from litecl.plan import Weight
+from litecl.opencl.events import wait_for
+from litecl.plan import ImageShape, Weight
 from litecl.runtime.allocation import upload
 from litecl.util.threads import for_each
+
+# A buffer that is made from this many bytes is written, since a driver would first copy them on the host.
+_WRITTEN = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,14 @@ class DeviceWeight:
 _uploaded: WeakKeyDictionary[Device, WeakValueDictionary[object, DeviceWeight]] = WeakKeyDictionary()
 
 
+def _uploaded_copy(device: Device, values: Array, image: ImageShape | None) -> cl.Buffer | cl.Image:
+    if image or device.info.unified_memory or values.nbytes < _WRITTEN:
+        return upload(device.context, values, image)
+    buffer = cl.Buffer(device.context, cl.mem_flags.READ_ONLY, values.nbytes)
+    wait_for([cl.enqueue_copy(device.side_queue, buffer, values, is_blocking=False)])
+    return buffer
+
+
 def device_weights(device: Device, weights: Iterable[Weight]) -> dict[object, DeviceWeight]:
     """Returns the device's copies by their keys. Only those that no live plan has are packed and sent."""
     shared = _uploaded.setdefault(device, WeakValueDictionary())
@@ -35,7 +48,7 @@ def device_weights(device: Device, weights: Iterable[Weight]) -> dict[object, De
 
     def send(weight: Weight) -> None:
         values = np.ascontiguousarray(weight.tensor.evaluate(), weight.dtype)
-        held[weight.key] = DeviceWeight(upload(device.context, values, weight.image))
+        held[weight.key] = DeviceWeight(_uploaded_copy(device, values, weight.image))
 
     for_each(send, missing, lambda weight: weight.tensor.nbytes)
     require_unchanged(weight.tensor for weight in missing)

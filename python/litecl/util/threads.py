@@ -5,12 +5,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -21,11 +19,6 @@ R = TypeVar("R")
 
 _MOST_THREADS = 8  # more threads would only wait for memory
 _BYTES_FOR_A_THREAD = 2 << 20
-_SHORT_INTERVAL = 1e-4  # seconds
-
-_switching = threading.RLock()
-_sharers: set[object] = set()
-_usual_interval: list[float] = []
 
 
 class Background(Generic[R]):
@@ -66,27 +59,6 @@ class Background(Generic[R]):
             finally:
                 self._failure = None  # its traceback holds this object, and all that the call had allocated
         return self._result
-
-
-@contextlib.contextmanager
-def sharing_the_gil() -> Iterator[None]:
-    """Makes Python switch threads more often, so that long work in it does not hold up others' inferences.
-
-    An inference takes the GIL several times, and would wait five milliseconds for it each time.
-    """
-    token = object()
-    with _switching:
-        if not _sharers:
-            _usual_interval[:] = [sys.getswitchinterval()]
-            sys.setswitchinterval(min(_usual_interval[0], _SHORT_INTERVAL))
-        _sharers.add(token)
-    try:
-        yield
-    finally:
-        with _switching:
-            _sharers.discard(token)
-            if not _sharers:
-                sys.setswitchinterval(_usual_interval[0] + 5e-7)  # Python rounds it down to microseconds
 
 
 def for_each(call: Callable[[T], object], items: Sequence[T], size: Callable[[T], int]) -> None:

@@ -24,7 +24,7 @@ def _is_shape(x: Tensor) -> bool:
 def _checked_gather(node: Node, x: Tensor, indices: Tensor, axis: int = 0, batch_axes: int = 0) -> Tensor:
     if _is_shape(x) and _is_shape(indices) and not batch_axes:  # each new input shape repeats this many times
         picked = indices.evaluate()
-        require_shapes(0 <= picked.min() and picked.max() < x.size, _OUT_OF_RANGE)
+        require_shapes(picked.min() >= 0 and picked.max() < x.size, _OUT_OF_RANGE)
         return constant(x.evaluate()[picked])
     node.fail_where(ew.outside(indices, x.shape[axis]), _OUT_OF_RANGE)
     return ordering.gather(x, indices, axis, batch_axes)

@@ -77,8 +77,10 @@ class PaddedGraph:
             else:
                 layout = self._of_leaf(node)
             layouts[self._order[number]] = layout
-            sizes = math.prod(x.extent for x in layout), math.prod(x.capacity for x in layout)
-            ensure(sizes == (node.true.size, node.large.size), _DIFFERENT)
+            whole = (
+                layout[0][:2] if len(layout) == 1 else tuple(math.prod(x[n] for x in layout) for n in (0, 1))
+            )
+            ensure(whole == (node.true.size, node.large.size), _DIFFERENT)
             if (
                 node.has_operands
                 and not node.large.op.is_view
@@ -111,8 +113,9 @@ class PaddedGraph:
         def pair(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
             ensure(len(ours) == len(theirs), _DIFFERENT)
             for our, their in zip(ours, theirs, strict=True):
-                first, second = _source(pairs.setdefault(_source(our), (our, their))[1]), _source(their)
-                ensure(first is second or (first.key and first.key == second.key), _DIFFERENT)
+                if (earlier := pairs.setdefault(_source(our), (our, their))[1]) is not their:
+                    first, second = _source(earlier), _source(their)
+                    ensure(first is second or (first.key and first.key == second.key), _DIFFERENT)
 
         pair([*self._large.inputs, *self._large.outputs], [*true.inputs, *true.outputs])
         nodes = []

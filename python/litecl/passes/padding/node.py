@@ -1,4 +1,4 @@
-"""Pairs a tensor of the largest graph with its twin at the true shape, and collects the edits that it needs."""
+"""Pairs a tensor of the largest graph with its twin at the true shape, and collects its edits."""
 
 from __future__ import annotations
 
@@ -51,7 +51,8 @@ class Node:
     def corner(self, name: Hashable, extent: int, capacity: int) -> Factors:
         """Returns the layout of an axis whose first elements are the ones in use."""
         ensure(extent <= capacity, "a tensor is larger at a smaller shape")
-        return merged([Factor(extent, capacity, self.ever(name, extent != capacity))])
+        varying = self.ever(name, extent != capacity)
+        return (Factor(extent, capacity, varying),) if varying or capacity > 1 else ()
 
     def result_corner(self, axis: int) -> Factors:
         return self.corner(axis, self.true.shape[axis], self.large.shape[axis])
@@ -68,14 +69,14 @@ class Operand:
 
     def __init__(self, node: Node, number: int, whole: Factors) -> None:
         self._values, self._place, self.whole = node.needs.values, (node.number, number), whole
-        self.extents, self.capacities = (x.operands[number].shape for x in (node.true, node.large))
+        self.extents, self.capacities = node.true.operands[number].shape, node.large.operands[number].shape
         self.edits: list[Edit] = []
         self._axes: list[Factors] | None = None
 
     @property
     def axes(self) -> list[Factors]:
         if self._axes is None:
-            self._axes = by_axis(self.whole, self.extents, self.capacities)
+            self._axes = list(by_axis(self.whole, self.extents, self.capacities))
         return self._axes
 
     def split(self, axis: int, extent: int, capacity: int) -> None:
@@ -85,7 +86,7 @@ class Operand:
         self.capacities = views.replace_axis(
             self.capacities, axis, capacity, self.capacities[axis] // capacity
         )
-        self._axes = by_axis(whole, self.extents, self.capacities)
+        self._axes = list(by_axis(whole, self.extents, self.capacities))
 
     def mask(self, axis: int, fill: float) -> None:
         """Replaces the padding along an axis with a value."""

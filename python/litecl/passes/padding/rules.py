@@ -64,6 +64,8 @@ def _(op: views.Affine, node: Node) -> list[Factors]:
     twin, [x] = node.true.op, node.operands
     ensure(isinstance(twin, views.Affine) and len(twin.steps) == len(op.steps), _CHANGED)
     assert isinstance(twin, views.Affine)
+    if op == twin and node.large.operands[0].size == 1:
+        return [node.result_corner(axis) for axis in range(node.large.rank)]
     moves = [(step, twin.steps[n]) for n, step in enumerate(op.steps) if node.true.shape[n] > 1]
     ensure(all(ours == theirs for ours, theirs in moves), _CHANGED)
     result: dict[int, Factors] = {}
@@ -213,6 +215,8 @@ def _(op: Conv, node: Node) -> list[Factors]:
     ensure(op == node.true.op, _CHANGED)
     x, filters = node.operands
     last = node.large.rank - 1
+    if filters.is_fixed() and not varies(x.axes[last]):
+        return _unknown([*_positions(op.window, node), node.result_corner(last)])
     groups = x.extents[-1] // filters.extents[-1], x.capacities[-1] // filters.capacities[-1]
     x.split(last, *groups)
     filters.split(0, *groups)

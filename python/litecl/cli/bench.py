@@ -54,9 +54,9 @@ def bench(
     call = main_call(model, files, shapes)
 
     start = time.perf_counter()
-    session = Session(model, given)
+    session = Session(model, given, tiered=True)
     with blamed(model, [call]):
-        ours = measure(session.interpreter, call.values, start, seconds)
+        ours = measure(session.interpreter, call.values, start, seconds, session.delegate)
     profiled = _profile(session, trace) if profile or trace else Outcome({}, [])
     direct = measure_model(model, given, call.values, seconds)
     start = time.perf_counter()  # XNNPACK goes last, because its threads spin when they are idle

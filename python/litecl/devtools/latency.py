@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from litecl.api.model import Model
+from litecl.delegate.delegate import find_delegate
 from litecl.devtools import models
 from litecl.devtools.text import FORESEEN, cause
 from litecl.ir.tensor import Array
@@ -42,10 +43,12 @@ class ModelTimes:
     refusal: str | None = None
 
 
-def measure(interpreter: Any, inputs: Sequence[Array], since: float, seconds: float) -> Timing:
+def measure(
+    interpreter: Any, inputs: Sequence[Array], since: float, seconds: float, delegate: object = None
+) -> Timing:
     """Times an interpreter with the copies in and out. The first result's time counts from `since`."""
     run = models.runner(interpreter, inputs)
-    return _timing(lambda: run(inputs), since, seconds)
+    return _timing(lambda: run(inputs), since, seconds, delegate)
 
 
 def measure_model(
@@ -56,7 +59,7 @@ def measure_model(
     since, run = time.perf_counter(), None
     try:
         with Model(path, **options) as model:
-            run = _timing(lambda: [x.numpy() for x in model.run(item)], since, seconds)
+            run = _timing(lambda: [x.numpy() for x in model.run(item)], since, seconds, model)
             _throughput(model, item, seconds / 4)  # to warm up
             return ModelTimes(run, _throughput(model, item, seconds))
     except (*FORESEEN, TypeError) as error:  # an interpreter takes shapes that a Model refuses
@@ -79,9 +82,11 @@ def _throughput(model: Model, item: object, seconds: float) -> Throughput:
     return Throughput(frames / (time.perf_counter() - start), frames)
 
 
-def _timing(call: Callable[[], object], since: float, seconds: float) -> Timing:
+def _timing(call: Callable[[], object], since: float, seconds: float, delegate: object) -> Timing:
     call()
     first = (time.perf_counter() - since) * 1e3
+    if delegate:
+        find_delegate(delegate).wait_for_builds(None)
     times = models.time_calls(call, seconds)
     median, low, high = map(float, np.percentile(times, (50, 10, 90)))
     return Timing(first, median, low, high, len(times))

@@ -20,12 +20,18 @@ GivenOptions = Mapping[str, str]  # the delegate options that were given as flag
 
 class Session:
     def __init__(
-        self, model: Path, given: GivenOptions, *, rest_on_reference: bool = False, ranged: bool = False
+        self,
+        model: Path,
+        given: GivenOptions,
+        *,
+        rest_on_reference: bool = False,
+        ranged: bool = False,
+        tiered: bool = False,
     ) -> None:
         """Unless it is `ranged`, or the options say so, each shape gets a plan of its own."""
-        delegate = LoadedDelegate(given if ranged else {"dynamic_shapes": "off", **given})
+        self.delegate = delegate = LoadedDelegate(given if ranged else {"dynamic_shapes": "off", **given})
         inside = delegate._delegate
-        inside.engine.tiered = False  # commands describe, time and store the final plans
+        inside.engine.tiered = tiered  # most commands describe, check or store the final plans
         self.interpreter = models.delegated(model, delegate, rest_on_reference=rest_on_reference)
         self.engine = inside.engine
         self.options = inside.engine.options

@@ -6,7 +6,6 @@ compared with the large graph tensor by tensor. Whatever differs becomes an argu
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ import numpy as np
 from litecl.ir import views
 from litecl.ir.embedding import Embedding, Factor, Factors, Padding, ensure, merged
 from litecl.ir.tensor import INT32, Array, DType, Graph, Input, Tensor, placeholder, topological
-from litecl.passes.padding.node import Key, Needs, Node, Operand
+from litecl.passes.padding.node import Key, Kind, Needs, Node, Operand
 from litecl.passes.padding.rules import layout_of
 
 _MOST_ARGUMENT_BYTES = 4 << 20  # they are uploaded for every run
@@ -69,7 +68,7 @@ class PaddedGraph:
         ensure((len(large.inputs), len(large.outputs)) == (len(true.inputs), len(true.outputs)), _DIFFERENT)
         nodes, layouts = self._paired(true, needs), dict[Tensor, Factors]()
         for number, node in nodes.items():
-            if node.has_operands:
+            if node.kind is Kind.OPERATION:
                 node.operands = [
                     Operand(node, n, layouts[_source(x)]) for n, x in enumerate(node.large.operands)
                 ]
@@ -77,20 +76,7 @@ class PaddedGraph:
             else:
                 layout = self._of_leaf(node)
             layouts[self._order[number]] = layout
-            whole = (
-                layout[0][:2] if len(layout) == 1 else tuple(math.prod(x[n] for x in layout) for n in (0, 1))
-            )
-            ensure(whole == (node.true.size, node.large.size), _DIFFERENT)
-            if (
-                node.has_operands
-                and not node.large.op.is_view
-                and layout
-                and layout[0].varies
-                and not layout[0].zeros
-            ):
-                node.argument(
-                    "used", np.array(node.large.size // layout[0].capacity * layout[0].extent, INT32)
-                )
+            _note_extent(node, layout)
         inputs, outputs = (
             [Embedding.of(layouts[_source(x)], x.dtype.itemsize) for x in each]
             for each in (large.inputs, large.outputs)
@@ -125,29 +111,22 @@ class PaddedGraph:
             node = Node(number, large, twin := _source(pairs[large][1]), needs)
             ensure(large.dtype == twin.dtype, _DIFFERENT)
             if large.is_constant and twin.is_constant:
-                differs = node.ever("differs", large.key != twin.key)
-                # A broadcast or a slice is followed to its operand, which is often the same at every shape.
-                is_view = isinstance(large.op, views.Affine)
-                node.has_operands = differs and not node.ever(
-                    "leaf", not (is_view and type(twin.op) is type(large.op))
-                )
-                if not node.has_operands:
-                    node.large, node.true = pairs[large]  # the shapes in which they are read
+                _classify_constant(node, pairs[large])
             else:
                 ensure(type(large.op) is type(twin.op), _DIFFERENT)
-                node.has_operands = not isinstance(large.op, Input)
-            if node.has_operands:
+                node.kind = Kind.CORNER if isinstance(large.op, Input) else Kind.OPERATION
+            if node.kind is Kind.OPERATION:
                 pair(large.operands, twin.operands)
             nodes.append((number, node))
         return dict(reversed(nodes))
 
     def _of_leaf(self, node: Node) -> Factors:
         large, true = node.large, node.true
-        if large.is_constant and not node.ever("differs", False):
+        if node.kind is Kind.FIXED:
             return merged([Factor(large.size, large.size)])
         ensure(large.rank == true.rank, _DIFFERENT)
         layout = merged(x for axis in range(large.rank) for x in node.result_corner(axis))
-        if large.is_constant:
+        if node.kind is Kind.VALUES:
             ensure(large.size <= _MOST_COMPARED, "too much follows the shape")
             if large not in self._values:
                 self._values[large] = large.evaluate()
@@ -185,7 +164,7 @@ class PaddedGraph:
             old = self._order[number]
             if (number, "given") in arguments:
                 new[old] = views.reshape(arguments[number, "given"], old.shape)
-            elif node.has_operands:
+            elif node.kind is Kind.OPERATION:
                 operands = []
                 for operand, x in zip(node.operands, old.operands, strict=True):
                     edited = renewed(x)
@@ -206,6 +185,28 @@ class PaddedGraph:
             {renewed(x): name for x, name in large.names.items()},
             {new[x]: place for x, place in used.items()},
         )
+
+
+def _classify_constant(node: Node, as_read: _Pair) -> None:
+    large, true = node.large, node.true
+    are_views = isinstance(large.op, views.Affine) and isinstance(true.op, views.Affine)
+    if not node.ever("differs", large.key != true.key):
+        node.kind = Kind.FIXED
+    elif node.ever("values", not are_views):
+        node.kind, (node.large, node.true) = Kind.VALUES, as_read
+    elif not node.ever("followed", large.op != true.op or large.operands[0].key != true.operands[0].key):
+        node.kind = Kind.CORNER  # more or less of the same broadcast or slice
+
+
+def _note_extent(node: Node, layout: Factors) -> None:
+    """Checks a result's layout, and declares the index from which it is all padding."""
+    extent = capacity = 1
+    for factor in layout:
+        extent, capacity = extent * factor.extent, capacity * factor.capacity
+    ensure((extent, capacity) == (node.true.size, node.large.size), _DIFFERENT)
+    is_computed = node.kind is Kind.OPERATION and not node.large.op.is_view
+    if is_computed and layout and (outer := layout[0]).varies and not outer.zeros:
+        node.argument("used", np.array(capacity // outer.capacity * outer.extent, INT32))
 
 
 def _source(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 
@@ -28,11 +29,18 @@ class Needs:
     values: dict[Key, Array] = field(default_factory=dict)  # of the arguments, at the present shape
 
 
+class Kind(Enum):
+    OPERATION = auto()  # a rule derives its layout from those of its operands
+    FIXED = auto()  # a constant that is the same at every shape
+    CORNER = auto()  # an input or a constant, whose twin is its first corner
+    VALUES = auto()  # a constant whose values have to be compared
+
+
 class Node:
     def __init__(self, number: int, large: Tensor, true: Tensor, needs: Needs) -> None:
         self.large, self.true = large, true
         self.number, self.needs = number, needs
-        self.has_operands = True  # or else it is an input, or a constant that is taken as a whole
+        self.kind = Kind.OPERATION
         self.operands: list[Operand] = []
         self.replacement: Edit | None = None  # makes the result from the first operand, in place of the op
         self.afterwards: Edit | None = None

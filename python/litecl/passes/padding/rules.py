@@ -64,8 +64,6 @@ def _(op: views.Affine, node: Node) -> list[Factors]:
     twin, [x] = node.true.op, node.operands
     ensure(isinstance(twin, views.Affine) and len(twin.steps) == len(op.steps), _CHANGED)
     assert isinstance(twin, views.Affine)
-    if op == twin and node.large.operands[0].size == 1:
-        return [node.result_corner(axis) for axis in range(node.large.rank)]
     moves = [(step, twin.steps[n]) for n, step in enumerate(op.steps) if node.true.shape[n] > 1]
     ensure(all(ours == theirs for ours, theirs in moves), _CHANGED)
     result: dict[int, Factors] = {}

@@ -55,9 +55,9 @@ def compile_graph(*arguments: Any) -> Plan:
 
 
 def compile_specialised(*arguments: Any) -> Plan | None:
-    from litecl.compiler import pipeline
+    from litecl.compiler import specialisation
 
-    return pipeline.specialise(*arguments)
+    return specialisation.specialise(*arguments)
 
 
 class Engine:
@@ -148,7 +148,11 @@ class Engine:
 
         `with_graph` calls a function with that shape's graph, unless the model is gone.
         """
-        if not ranged.plan.launches or all(x.extents == x.capacities for x in padding.inputs):
+        if (
+            padding.has_gaps
+            or not ranged.plan.launches
+            or all(x.extents == x.capacities for x in padding.inputs)
+        ):
             return
         made: list[tuple[Plan, Graph, object]] = []
 
@@ -167,8 +171,7 @@ class Engine:
                 made.append((found, graph, weights))
 
         def make_plan() -> Plan | None:
-            if self.background.is_possible():
-                with_graph(plan)
+            with_graph(plan)
             return made[0][0] if made else None
 
         def check(executable: Executable) -> None:

@@ -11,6 +11,7 @@ from litecl import engine
 from litecl.delegate import shapes as shape_cache
 from litecl.devtools.accuracy import FP32_BOUND, relative_error
 from litecl.runtime import agreement
+from litecl.runtime.allocation import Memory
 from support import zoo
 from support.builder import Model, Quantization
 from support.graphs import attention, attention_inputs
@@ -146,6 +147,39 @@ def test_any_length_of_a_real_encoder_takes_few_plans(tmp_path):
             tokens = random.integers(0, 100, (1, length), np.int32)
             assert relative_error(model.run(tokens)[0].numpy(), run(oracle, [tokens])[0]) <= FP32_BOUND
     assert compile_graph.call_count == 3
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_real_encoder_keeps_its_specialised_plan_while_other_lengths_come(target, tmp_path):
+    content = zoo.model_path("encoder_any_length_f32", tmp_path).read_bytes()
+    delegated = Delegated(content, compile_workers=1, **TARGETS[target])
+    first, other, staying = ([np.arange(length, dtype=np.int32)[None]] for length in (20, 25, 9))
+    *_, expected = map(delegated.run, (first, other, staying))
+    litecl.wait_for_builds(delegated.delegate)
+    with mock.patch.object(Memory, "__init__", side_effect=AssertionError):
+        np.testing.assert_equal(list(map(delegated.run, (staying, other, staying)))[::2], [expected] * 2)
+    assert prepared(delegated)._specialised
+
+
+@pytest.mark.parametrize(("axes", "specialised"), [([0, 1, 2], False), ([1], True)])
+def test_a_sum_is_specialised_only_if_no_padding_lies_among_its_terms(axes, specialised):
+    model = Model()
+    model.op("SUM", model.op("SQUARE", model.input((2, 3, 4))), axes, keep_dims=False)
+    input_sets = [[model.noise((2, 90, 4))] for _ in range(9)]
+    delegated = check(model, compile_workers=1, emulate="nvidia")
+    expected = list(map(delegated.run, input_sets))
+    with mock.patch.object(agreement, "same_bits", return_value=True):
+        litecl.wait_for_builds(delegated.delegate)
+    np.testing.assert_equal(list(map(delegated.run, input_sets)), expected)
+    assert bool(prepared(delegated)._specialised) == specialised
+
+
+def test_a_border_or_a_table_that_vanishes_at_even_sizes_is_no_obstacle():
+    model = Model()
+    x = pool(model, "MAX_POOL_2D", model.input((1, 6, 6, 3)), (2, 2), (2, 2))
+    size = strided_slice(model, shape_of(model, model.inputs[0]), (slice(1, 3),))
+    model.op("RESIZE_NEAREST_NEIGHBOR", x, size)
+    assert_ranged(model, [[model.noise((1, *size, 3))] for size in [(29, 17), (20, 27), (12, 12)]])
 
 
 def two_outputs():

@@ -129,3 +129,16 @@ def test_scale_compiles_each_form_of_graph(imported, tmp_path):
         path.write_bytes(scale.built(form, 30))
         nodes, _, memory = scale.compiled(path, path, {"cache_dir": "off"}, build=False)
         assert nodes == pytest.approx(30, abs=2) and memory > 0
+
+
+def test_start_times_both_engines_cold_and_warm(layer):
+    *_, row, mean = script("start", layer, "--peer", "xnnpack", "--repeats", 1).splitlines()
+    cold, _, _, final, *_ = figures = [float(x) for x in row.split("|")[2:-1]]
+    assert len(figures) == 7 and 0 < cold <= final and mean.startswith("| Geometric mean")
+
+
+@pytest.mark.parametrize("through", ["interpreter", "Model"])
+def test_shapes_counts_the_plans_of_a_range(through, layer):
+    flags = ["--inputs", 20, "--compare", 3, "--through", through, "--option", "cache_dir=off"]
+    text = script("shapes", layer, 0, 6, *flags)
+    assert "20 inputs of 6 extents built 3 plans" in text and "\n| 3 | " in text

@@ -119,13 +119,13 @@ def test_processes_share_the_cores(pool, monkeypatch):
 @pytest.mark.parametrize("through", ["interpreter", "run", "stream"])
 def test_the_megakernel_replaces_separate_launches_with_the_same_bits(through, pool):
     model, may_finish = network(), threading.Event()
-    finish = Programs.build_elsewhere
+    finish = Programs.compile_elsewhere
 
     def late(*arguments):
         may_finish.wait(60)
         return finish(*arguments)
 
-    with megakernels(), mock.patch.object(Programs, "build_elsewhere", late):
+    with megakernels(), mock.patch.object(Programs, "compile_elsewhere", late):
         if through == "interpreter":
             delegated = Delegated(model.build(), emulate="nvidia", **OPTIONS)
             owner, plan = delegated.delegate, lambda: delegated.plans[0]
@@ -143,10 +143,10 @@ def test_the_megakernel_replaces_separate_launches_with_the_same_bits(through, p
 
 
 def test_a_model_that_is_gone_is_not_built_any_further(pool):
-    may_finish, finish = threading.Event(), Programs.build_elsewhere
+    may_finish, finish = threading.Event(), Programs.compile_elsewhere
     with (
         megakernels(),
-        mock.patch.object(Programs, "build_elsewhere", lambda *x: may_finish.wait(60) and finish(*x)),
+        mock.patch.object(Programs, "compile_elsewhere", lambda *x: may_finish.wait(60) and finish(*x)),
     ):
         model = litecl.Model((built := network()).build(), emulate="nvidia", **OPTIONS)
         model.run(built.values)
@@ -191,6 +191,17 @@ def test_a_process_does_not_wait_for_a_worker_and_takes_it_along(end, tmp_path):
     until(lambda: not worker_ids(parent))
     with megakernels():
         check(network(), emulate="nvidia", cache_dir=tmp_path)
+
+
+def test_the_collector_cannot_free_a_model_while_a_background_build_reads_it(pool):
+    model, upload, collecting = Model(), engine.device_weights, []
+    conv(model, model.input((1, 5, 5, 4)), (8, 3, 3, 4))
+    delegated = check(model, then=[[model.noise((3, 5, 5, 4))]], **OPTIONS)
+    with mock.patch.object(
+        engine, "device_weights", lambda *x: collecting.append(gc.isenabled()) or upload(*x)
+    ):
+        litecl.wait_for_builds(delegated.delegate)
+    assert collecting == [False] and gc.isenabled()
 
 
 def test_a_c_program_outlives_a_dead_workers_socket():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Works:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._recent: Recent[str, PlanWork] = Recent(MOST_SHAPES)
+        self._live: WeakValueDictionary[int, PlanWork] = WeakValueDictionary()  # by their executables
 
     def of(self, graph: Graph, faults: Sequence[str], owner: object) -> PlanWork:
         engine = self._engine
@@ -33,6 +35,10 @@ class Works:
             return engine.build(graph, Merging.INDEPENDENT)
 
         return self._recent.get(graph.key, lambda _: PlanWork(engine.acquire(graph), faults, separate))
+
+    def around(self, executable: Executable, faults: Sequence[str]) -> PlanWork:
+        """Returns the only work that uses a specialised executable, which no timeout ever replaces."""
+        return self._live.setdefault(id(executable), PlanWork(executable, faults, lambda: executable))
 
 
 class Compiled:
@@ -52,7 +58,7 @@ class Compiled:
         `owner` keeps the graph's weights in memory, should `Model.reset_state` open the model anew.
         """
         shaped, whole = shapes.obtain(shaped, lambda graph: works.of(graph, shaped.imported.faults, owner))
-        self._shapes, self._shaped, self._whole = shapes, shaped, whole
+        self._works, self._shapes, self._shaped, self._whole = works, shapes, shaped, whole
         imported, padding = shaped.imported, shaped.padding
         self.work: PlanWork | PaddedWork = PaddedWork(whole, padding) if padding else whole
         self._may_specialise = bool(padding)
@@ -77,10 +83,8 @@ class Compiled:
         self._shapes.note_run(shaped, self._whole.executable)
         if specialised := self._may_specialise and shaped.specialised:
             assert isinstance(work, PaddedWork)
-            work, self._may_specialise = (
-                SpecialisedWork(work, specialised.clone(), shaped.imported.faults),
-                False,
-            )
+            inner = self._works.around(specialised, shaped.imported.faults)
+            work, self._may_specialise = SpecialisedWork(work, inner), False
         self.work = work = work.latest()
         return work
 

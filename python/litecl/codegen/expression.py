@@ -132,7 +132,7 @@ class Expression:
             return None
         source, table = request.tensor.operands
         index = self._at(table, [request.coordinates[op.axis]], 1)
-        if not table.is_constant:  # tuning feeds a layer random inputs, so an index may be out of range
+        if not table.is_constant:  # in padding, and in tuning's random inputs, an index may be anything
             index = self._block.let("int", f"clamp({index}, 0, {source.shape[op.axis] - 1})")
         return self._at(source, request.moved(op.axis, Index.named(index)), request.width)
 

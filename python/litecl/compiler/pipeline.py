@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Hashable
 from dataclasses import replace
 
 from litecl.compiler.assembly import assemble
 from litecl.compiler.lowering import Lowered, lower
 from litecl.compiler.problems import match_fused_ops
-from litecl.compiler.selection import Choices, select, tuning_candidates
-from litecl.ir.embedding import Unpaddable, ensure
+from litecl.compiler.selection import Choices, select
 from litecl.ir.tensor import Graph
-from litecl.kernels.variant import Problem, Variant, best
+from litecl.kernels.variant import Problem, Variant
 from litecl.options import Options
 from litecl.plan import Plan
 from litecl.target.features import Merging, merging_of
 from litecl.target.info import DeviceInfo
 from litecl.target.target import Target, target_of
-
-_log = logging.getLogger("litecl")
 
 
 def compile_graph(
@@ -40,41 +36,10 @@ def compile_graph(
     shared = [] if shared is None else shared
     if not shared:
         shared.append(lower_model(graph, device, options, choices or {}))
-    return assemble(shared[0], _allowed(merging, device), timestamped)
+    return assemble(shared[0], allowed_merging(merging, device), timestamped)
 
 
-def specialise(
-    graph: Graph, device: DeviceInfo, options: Options, choices: Choices, merging: Merging, padded: Graph
-) -> Plan | None:
-    """Returns a plan that adds in the same order as that of `padded`, which is `graph` at a larger shape.
-
-    It returns None if the two are not fused alike, or if a layer has no such variant.
-    """
-    model = lower_model(padded, device, options, choices)
-    wanted = iter([problem for group, problem in model.problems.items() if group.anchor])
-
-    def choose(problem: Problem) -> Variant:
-        twin = next(wanted, None)
-        alike = twin and (twin.tensor.op, *twin.kind[1:]) == (problem.tensor.op, *problem.kind[1:])
-        ensure(alike, "its layers are fused in another way")
-        assert twin
-        chosen = select(twin, choices)
-        variants = [x for x in tuning_candidates(problem) if x.order == chosen.order]
-        variants += filter(None, [chosen.with_extents_of(problem)])
-        ensure(variants, f"no variant for {problem.key} adds as {chosen.label} does")
-        return best(variants)
-
-    try:
-        *_, fused = match_fused_ops(graph, device, model.target).values()
-        return assemble(
-            lower(fused, device, model.target, choose), _allowed(merging, device), timestamped=False
-        )
-    except Unpaddable as reason:
-        _log.info("a shape gets no plan of its own: %s", reason)
-        return None
-
-
-def _allowed(merging: Merging, device: DeviceInfo) -> Merging:
+def allowed_merging(merging: Merging, device: DeviceInfo) -> Merging:
     return Merging.NONE if device.is_cpu else min(merging, merging_of(device))
 
 

@@ -46,7 +46,7 @@ class Prepared:
         if successor := self.executable.successor:
             self.executable = self.executable.hand_over(successor)
         if self._may_specialise and (specialised := self.shaped.specialised):
-            self._specialised, self._may_specialise = specialised.clone(), False
+            self._specialised, self._may_specialise = specialised, False
             vars(self).pop("transfers", None)
         if (executable := self._specialised or self.executable).plan.launches:
             inputs = [loans.data(context, index) for index in self.sent]

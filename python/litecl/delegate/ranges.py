@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial
 
-from litecl.cache.shape_history import Shapes
-from litecl.delegate.imports import Given, Imported
+from litecl.delegate.imports import Given, Imported, shapes_key
 from litecl.errors import Declined
+from litecl.ir import views
 from litecl.ir.compute import ComputeOp
 from litecl.ir.embedding import Padding, Unpaddable, ensure
 from litecl.ir.tensor import Graph, placeholder, topological
@@ -36,7 +36,8 @@ class Ranges:
 
     def __init__(self, import_at: Callable[[Given], Imported], device: DeviceInfo) -> None:
         self._import_at, self._device = import_at, device
-        self._ranges: Recent[tuple[Shapes, object], _Range | None] = Recent(_MOST_RANGES)
+        self._ranges: Recent[Hashable, _Range | None] = Recent(_MOST_RANGES)
+        self._needs_spelling_out = False
 
     def fit(
         self, given: Given, true: Imported, axes: Collection[tuple[int, int]]
@@ -51,32 +52,44 @@ class Ranges:
             if (number, axis) in axes and extent > 1 and not x.is_constant
         }
         for wanted in self._capacities(extents, true.graph) if extents else ():
-            key = (
-                tuple(x.shape for x in _resized(given, wanted).values()),
-                (*wanted, *(x.key for x in inputs)),
-            )
-            found = self._ranges.get(key, partial(self._open, given, extents, wanted))
-            try:
-                ensure(found, "the model does not run at a larger shape")
-                assert found
-                padded, large = found
-                ensure(
-                    (large.sent, large.received) == (true.sent, true.received),
-                    "its results change with the shape",
-                )
-                return padded.fit(true.graph)
-            except Unpaddable as reason:
-                _log.info("%s cannot run inside %s: %s", [x.shape for x in inputs], list(key[0]), reason)
+            for spelled_out in (True,) if self._needs_spelling_out else (False, True):
+                try:
+                    fitted = self._fit(given, true, extents, wanted, spelled_out)
+                except Unpaddable as reason:
+                    _log.info(
+                        "%s cannot run inside %s: %s",
+                        [x.shape for x in inputs],
+                        list(wanted.values()),
+                        reason,
+                    )
+                else:
+                    self._needs_spelling_out = spelled_out
+                    return fitted
         return None
+
+    def _fit(
+        self, given: Given, true: Imported | None, extents: _Extents, wanted: _Extents, spelled_out: bool
+    ) -> tuple[Graph, Padding]:
+        key = spelled_out, tuple(wanted), shapes_key(_resized(given, wanted))
+        token = views.SPELLED_OUT.set(spelled_out)
+        try:
+            found = self._ranges.get(key, partial(self._open, given, extents, wanted))
+            true = self._attempt(given, extents) if found and spelled_out else true
+        finally:
+            views.SPELLED_OUT.reset(token)
+        if not (found and true):
+            raise Unpaddable("the model does not run at a larger shape")
+        padded, large = found
+        ensure(
+            (large.sent, large.received) == (true.sent, true.received), "its results change with the shape"
+        )
+        return padded.fit(true.graph)
 
     def _capacities(self, extents: _Extents, graph: Graph) -> Iterator[_Extents]:
         """Yields the capacities to try. Where padding costs next to nothing, the ranges are wide."""
-        layers = [
-            x for x in topological(graph.outputs, lambda x: x.is_constant) if isinstance(x.op, ComputeOp)
-        ]
-        work = sum(x.op.operations(x) for x in layers if isinstance(x.op, ComputeOp)) + sum(
-            x.size for x in graph.inputs
-        )
+        order = topological(graph.outputs, lambda x: x.is_constant)
+        layers = [x.op.operations(x) for x in order if isinstance(x.op, ComputeOp)]
+        work = sum(layers) + sum(x.size for x in graph.inputs)
         coarse = {key: max(_power_of_two(x), _LEAST_COARSE_CAPACITY) for key, x in extents.items()}
         growth = max(
             math.prod(coarse[key] / extents[key] for key in extents if key[0] == n) for n, _ in extents

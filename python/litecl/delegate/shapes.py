@@ -41,9 +41,7 @@ class Shaped:
     given: Given
     imported: Imported  # with the range's graph, if there is padding
     padding: Padding | None = None
-    specialised: Executable | None = (
-        None  # a background build may deliver one, of which each user takes a clone
-    )
+    specialised: Executable | None = None  # which a background build may deliver
     has_stayed: bool = False
 
     @cached_property
@@ -106,12 +104,16 @@ class ShapeCache:
     def specialise(self) -> None:
         """Starts to build a plan for the shape that ran last, if that is one of a range."""
         shaped, ranged = self._last, self._executable
-        if shaped and ranged and shaped.padding and not shaped.has_stayed:
-            shaped.has_stayed = True
-            with_graph, deliver = partial(self._with_graph, shaped), partial(self._deliver, shaped)
-            self._engine.specialise(
-                with_graph, shaped.imported.graph, ranged, shaped.padding, lambda: not self._closed, deliver
-            )
+        if not (shaped and ranged and shaped.padding) or shaped.has_stayed:
+            return
+        if not self._engine.background.is_possible():  # a worker may be free after as many more runs
+            self._runs = 0
+            return
+        shaped.has_stayed = True
+        with_graph, deliver = partial(self._with_graph, shaped), partial(self._deliver, shaped)
+        self._engine.specialise(
+            with_graph, shaped.imported.graph, ranged, shaped.padding, lambda: not self._closed, deliver
+        )
 
     def close(self) -> None:
         self._closed = True
@@ -138,9 +140,10 @@ class ShapeCache:
         return Shaped(given, replace(true, graph=fitted[0], results=results), fitted[1])
 
     def _with_graph(self, shaped: Shaped, use: Callable[[Graph], None]) -> None:
-        with self._reading_weights:
+        # With no garbage collection, neither this thread nor one that it waits for can close the model.
+        with long_python_work(), self._reading_weights:
             if not self._closed:
-                with self._importing, long_python_work():
+                with self._importing:
                     graph = self._import_at(shaped.given).graph
                 use(graph)
 

@@ -122,6 +122,9 @@ class Padding(NamedTuple):
     inputs: Sequence[Embedding]
     outputs: Sequence[Embedding]
     arguments: Sequence[Array]  # the plan's last inputs: extents, masks, and constants that follow the shape
+    has_gaps: bool = (
+        False  # whether a sum meets padding among its terms, so that no dense plan adds as it does
+    )
 
     def dense(self) -> Padding:
         """Returns the same for a plan that is specialised for this shape, and has no padding."""

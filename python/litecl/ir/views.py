@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -118,6 +119,11 @@ class Pack(View):
 # Equal ops are one object, since each spells out its text only once.
 _RESHAPE = Reshape()
 _affine_op = lru_cache(maxsize=256)(Affine)
+
+
+# While it is set, a padding of nothing and a table that only repeats stay what they are. So a graph has the
+# same tensors at odd and at even sizes.
+SPELLED_OUT: ContextVar[bool] = ContextVar("spelled_out", default=False)
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -240,7 +246,7 @@ def take(x: Tensor, axis: int, indices: Array | Tensor) -> Tensor:
     """Gathers from `x` along `axis`. `indices` has one axis, is all in range, and is int32 if a tensor."""
     if not isinstance(indices, Tensor):
         times = len(indices) // max(x.shape[axis], 1)
-        if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
+        if not SPELLED_OUT.get() and np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
             return repeat(x, axis, times)  # needs no table
         indices = constant(indices, np.int32)
     return Tensor(Take(axis), (x, indices), replace_axis(x.shape, axis, indices.size), x.dtype)
@@ -268,7 +274,9 @@ def pad(x: Tensor, margins: Margins, fill: Tensor | float = 0) -> Tensor:
     border = reshape(fill, ()) if isinstance(fill, Tensor) else constant(fill, x.dtype)
     if not x.size:
         return broadcast(border, shape)
-    return x if shape == x.shape else Tensor(Pad(margins), (x, border), shape, x.dtype)
+    return (
+        x if shape == x.shape and not SPELLED_OUT.get() else Tensor(Pad(margins), (x, border), shape, x.dtype)
+    )
 
 
 def pad_to_multiple(x: Tensor, multiples: Mapping[int, int], fill: float = 0) -> Tensor:

@@ -6,6 +6,7 @@ and for each of its kernels the binary's name.
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import os
@@ -13,6 +14,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from ctypes import c_void_p
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +23,7 @@ from weakref import WeakValueDictionary
 import pyopencl as cl
 
 from litecl.cache import store
+from litecl.opencl.loader import icd_loader
 from litecl.plan import Source
 from litecl.target.info import DeviceInfo
 
@@ -89,37 +92,32 @@ class Programs:
             self._remember(source, cache_dir, built)
         return built
 
-    def build_elsewhere(
+    def compile_elsewhere(
         self,
         source: Source,
+        built: Built,
         cache_dir: Path | None,
         most_workers: int | None,
         is_wanted: Callable[[], object],
-    ) -> Callable[[], Callable[[], Built]]:
-        """Starts a build in one worker. Returns a function that waits for it, and touches no driver.
-
-        That returns a function which gives the programs.
-        """
-        built = self.cached(source, cache_dir)
+    ) -> bytes | None:
+        """Waits while one worker compiles the kernels that are not `built`. This touches no driver."""
         missing = [name for name in source.kernels if name not in built]
+        for _ in range(2):  # a worker that is killed gets one successor
+            if missing and is_wanted() and self.has_worker(most_workers):
+                job = self._job(source, missing, cache_dir)
+                job.is_wanted = is_wanted
+                self._workers.submit([job], urgent=False)
+                job.ended.wait()
+                if job.binary:
+                    return job.binary
+        return None
 
-        def wait() -> Callable[[], Built]:
-            binary = None
-            for _ in range(2 * bool(missing)):  # a worker that is killed gets one successor
-                if not binary and is_wanted() and self.has_worker(most_workers):
-                    job = self._job(source, missing, cache_dir)
-                    job.is_wanted = is_wanted
-                    self._workers.submit([job], urgent=False)
-                    job.ended.wait()
-                    binary = job.binary
-            return partial(finish, binary)
-
-        def finish(binary: bytes | None) -> Built:
-            whole = built | (self._finish(source, missing, cache_dir, binary) if missing else {})
-            self._remember(source, cache_dir, whole)
-            return whole
-
-        return wait
+    def completed(self, source: Source, built: Built, cache_dir: Path | None, binary: bytes | None) -> Built:
+        """Adds the kernels that `compile_elsewhere` was to compile."""
+        if missing := [name for name in source.kernels if name not in built]:
+            built = built | self._finish(source, missing, cache_dir, binary)
+            self._remember(source, cache_dir, built)
+        return built
 
     def _job(self, source: Source, batch: Sequence[str], cache_dir: Path | None) -> Job:
         from litecl.opencl.workers import Job
@@ -142,11 +140,14 @@ class Programs:
         return dict.fromkeys(batch, program)
 
     def _load(self, binary: bytes | None, text: str) -> cl.Program | None:
+        """Loads a binary without PyOpenCL's build, whose warnings can only be silenced for all threads."""
         if binary:
-            try:
-                return self._build(cl.Program(self._context, [self._handle], [binary]), text)
-            except cl.Error as error:
-                _log.info("rebuilding a program that the driver refused: %s", error)
+            with contextlib.suppress(cl.Error):
+                program = cl.Program(self._context, [self._handle], [binary])
+                options = " ".join(build_options(self._info(), text)).encode()
+                if not icd_loader().clBuildProgram(c_void_p(program.int_ptr), 0, None, options, None, None):
+                    return program
+            _log.info("rebuilding a program that the driver refused")
         return None
 
     def _build(self, program: cl.Program, text: str) -> cl.Program:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from litecl.ir.embedding import Padding
-from litecl.ir.tensor import Array, Tensor
+from litecl.ir.tensor import Tensor
 from litecl.runtime.executable import Executable
 from litecl.runtime.padded import PaddedTransfers
+
+_DRAWS = 4
 
 
 def same_bits(
@@ -21,12 +23,15 @@ def same_bits(
     """
     random = np.random.default_rng(0)
 
-    def noise(x: Tensor) -> Array:
-        values = random.random(x.size, np.float32) if x.dtype.kind in "fc" else random.integers(0, 2, x.size)
-        return (values * 127 if x.dtype.kind in "iu" and x.dtype.itemsize == 1 else values).astype(x.dtype)
+    def noise(x: Tensor) -> memoryview:
+        most = 100 if x.dtype.kind in "iu" else 2
+        values = random.standard_normal(x.size) if x.dtype.kind in "fc" else random.integers(0, most, x.size)
+        return values.astype(x.dtype).view(np.uint8).data
 
-    given, results = [noise(x).view(np.uint8).data for x in inputs], []
-    for executable, places in ((ranged, padding), (specialised, padding.dense())):
-        results.append(outputs := [bytearray(x.nbytes) for x in padding.outputs])
+    def results(executable: Executable, places: Padding, given: Sequence[memoryview]) -> list[bytearray]:
+        outputs = [bytearray(x.nbytes) for x in padding.outputs]
         executable.run(given, map(memoryview, outputs), PaddedTransfers(ranged.transfers, places))
-    return results[0] == results[1]
+        return outputs
+
+    draws = (list(map(noise, inputs)) for _ in range(_DRAWS))
+    return all(results(ranged, padding, x) == results(specialised, padding.dense(), x) for x in draws)

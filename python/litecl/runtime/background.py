@@ -69,11 +69,12 @@ class BackgroundBuilds:
 
         try:
             if plan := process.call_as_visitor(make_plan):
-                programs = with_driver(
-                    lambda: device.programs.build_elsewhere(plan.code, cache_dir, most, is_wanted)
-                )()
+                programs, code = device.programs, plan.code
+                cached = with_driver(lambda: programs.cached(code, cache_dir))
+                binary = programs.compile_elsewhere(code, cached, cache_dir, most, is_wanted)
                 if _owner := is_wanted():  # which holds the weights, while the model's own may be gone
-                    with_driver(lambda: deliver(Executable(plan, device, cache_dir, programs=programs())))
+                    built = with_driver(lambda: programs.completed(code, cached, cache_dir, binary))
+                    with_driver(lambda: deliver(Executable(plan, device, cache_dir, programs=built)))
         except (LiteclError, MemoryError) as error:
             _log.info("a faster plan is not built: %s", error)
         finally:

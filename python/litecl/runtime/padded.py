@@ -10,7 +10,6 @@ import pyopencl as cl
 from litecl.errors import MegakernelTimeout
 from litecl.ir.embedding import Embedding, Padding
 from litecl.runtime.copy_pool import copy
-from litecl.runtime.executable import Executable
 from litecl.runtime.lanes import Lane
 from litecl.runtime.plan_work import PlanWork
 from litecl.runtime.transfers import LARGE, HostSlot, Transfers
@@ -126,8 +125,8 @@ class PaddedWork:
 class SpecialisedWork(PaddedWork):
     """Runs a plan that is specialised for one shape. After a timeout, the range's work takes over again."""
 
-    def __init__(self, ranged: PaddedWork, executable: Executable, faults: Sequence[str]) -> None:
-        super().__init__(PlanWork(executable, faults, lambda: ranged.inner.executable), ranged.padding)
+    def __init__(self, ranged: PaddedWork, inner: PlanWork) -> None:
+        super().__init__(inner, ranged.padding)
         self._ranged, self._timed_out = ranged, False
 
     def latest(self) -> PaddedWork:

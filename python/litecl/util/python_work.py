@@ -28,17 +28,23 @@ def long_python_work() -> Iterator[None]:
         with _lock:
             _working.add(token)
             if len(_working) == 1:
-                interval = sys.getswitchinterval()
-                _settings.callback(sys.setswitchinterval, interval + 5e-7)  # it rounds down to microseconds
-                _settings.callback(gc.enable if gc.isenabled() else gc.disable)
-                sys.setswitchinterval(min(interval, _SHORT_INTERVAL))
-                gc.disable()
+                if (interval := sys.getswitchinterval()) > _SHORT_INTERVAL:
+                    sys.setswitchinterval(_SHORT_INTERVAL)
+                    _settings.callback(_restore_interval, interval, sys.getswitchinterval())
+                if gc.isenabled():
+                    _settings.callback(gc.enable)
+                    gc.disable()
         yield
     finally:
         with _lock:
             _working.discard(token)
             if not _working:
                 _settings.close()
+
+
+def _restore_interval(usual: float, ours: float) -> None:
+    if sys.getswitchinterval() == ours:  # or else the program has set another
+        sys.setswitchinterval(usual + 5e-7)  # which is rounded down to microseconds
 
 
 os.register_at_fork(after_in_child=_settings.close)

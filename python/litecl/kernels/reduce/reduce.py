@@ -66,6 +66,10 @@ class ReductionLayout(Variant):
         shape = self.shape
         return self.label, shape.along and shape.width, self.splits > 1 and self.run
 
+    def with_extents_of(self, problem: Problem) -> ReductionLayout | None:
+        variant = replace(self, problem=problem, shape=_Shape.of(problem))
+        return variant if variant.order == self.order else None
+
     @property
     def _columns(self) -> int:
         return self.problem.threads // self.lanes

@@ -61,7 +61,7 @@ class PaddedGraph:
             }
             arguments = {key: given[slot] for key, slot in self._slots.items()}
             self._graph = self._edited(nodes, arguments, tuple(buffers.values()), used)
-        return self._graph, Padding(inputs, outputs, list(arrays.values()))
+        return self._graph, Padding(inputs, outputs, list(arrays.values()), needs.has_gaps)
 
     def _match(self, true: Graph) -> tuple[dict[int, Node], Needs, list[Embedding], list[Embedding]]:
         needs, large = Needs(set(self._flags)), self._large

@@ -27,6 +27,7 @@ class Needs:
 
     flags: set[Key]
     values: dict[Key, Array] = field(default_factory=dict)  # of the arguments, at the present shape
+    has_gaps: bool = False  # whether padding lies among the terms of a float sum, and not only after them
 
 
 class Kind(Enum):
@@ -55,6 +56,9 @@ class Node:
         """Declares a value that is given at launch."""
         self.needs.values[self.number, name] = value
         return self.number, name
+
+    def adds_over(self, factors: Factors) -> None:
+        self.needs.has_gaps |= len(factors) > 1 and self.large.dtype.kind == "f"
 
     def corner(self, name: Hashable, extent: int, capacity: int) -> Factors:
         """Returns the layout of an axis whose first elements are the ones in use."""

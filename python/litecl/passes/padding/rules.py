@@ -122,7 +122,8 @@ def _(op: views.Pad | views.Mirror, node: Node) -> list[Factors]:
             source = views.take(source, axis, given[key])
         return source
 
-    node.replacement = by_tables if tables else None
+    if tables or node.large.shape == x.capacities:  # a border of nothing goes
+        node.replacement = by_tables
     return _unknown(result)
 
 
@@ -163,6 +164,7 @@ def _(op: Reduce, node: Node) -> list[Factors]:
     ensure(op == node.true.op, _CHANGED)
     [x] = node.operands
     x.mask(1, neutral(op.combiner, node.large.dtype))
+    node.adds_over(x.axes[1])
     return _unknown([x.axes[0], x.axes[2]])
 
 
@@ -171,6 +173,7 @@ def _(op: Softmax, node: Node) -> list[Factors]:
     [x] = node.operands
     ensure(op == node.true.op and (op.beta > 0 or not varies(x.axes[1])), _CHANGED)
     x.mask(1, -math.inf)
+    node.adds_over(x.axes[1])
     return [*_unknown(x.axes[:1]), tuple(factor._replace(zeros=factor.varies) for factor in x.axes[1])]
 
 
@@ -220,6 +223,7 @@ def _(op: Conv, node: Node) -> list[Factors]:
     filters.split(0, *groups)
     shared = _common([(x, last), (filters, 0)])
     _common([(x, last + 1), (filters, last + 1)])
+    node.adds_over(merged(y for axis in filters.axes[2:] for y in axis))
     x.mask(last + 1, op.zeros.input)
     filters.mask(last + 1, op.zeros.filters)
     return _unknown([*_positions(op.window, node), shared, filters.axes[1]])

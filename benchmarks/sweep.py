@@ -15,6 +15,7 @@ from litecl.compiler import problems, schedule
 from litecl.compiler.layers import layers
 from litecl.compiler.selection import FAMILIES, candidates
 from litecl.devtools import models
+from litecl.errors import Declined
 from litecl.ir.fused_ops import Bottleneck
 from litecl.kernels.variant import Priority, variants_of
 from litecl.passes.bottleneck import fuse_bottlenecks
@@ -38,6 +39,7 @@ def model_layers(file, batch, separate, **options):
                 mock.patch.object(schedule, "suits_megakernel", return_value=not separate),
             ):
                 found.update(layers(graph, engine.target_device, engine.options))
+        raise Declined("the model is only being read")
 
     engine.acquire = collect
     interpreter = models.delegated(file, delegate)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from litecl.devtools import bisect, model_file, models, submodel
-from litecl.opencl.device import Device
+from litecl.plan import Source
 from support.builder import Model
 from support.command_line import assert_refused, facts
 from support.layers import add, conv
@@ -14,11 +14,8 @@ from support.layers import add, conv
 
 @pytest.fixture
 def plant(monkeypatch):
-    def replace(pattern, replacement, real=Device.program):
-        def program(self, source, *rest):
-            return real(self, re.sub(pattern, replacement, source), *rest)
-
-        monkeypatch.setattr(Device, "program", program)
+    def replace(pattern, replacement, real=Source.text):
+        monkeypatch.setattr(Source, "text", lambda *given: re.sub(pattern, replacement, real(*given)))
 
     return replace
 

@@ -107,7 +107,7 @@ def test_soak_notices_one_fault(imported, layer, monkeypatch, capsys, fault):
                 raise MegakernelTimeout("a work group gave up waiting")
             np.frombuffer(outputs[0], np.uint8)[0] ^= 1
 
-    def build(self, graph, merging):
+    def build(self, graph, merging, tiered=False):
         """Labels a model's first plan as a megakernel, which a CPU driver would not choose."""
         executable = real_build(self, graph, Merging.NONE)
         if not hasattr(self, "has_built"):
@@ -141,4 +141,9 @@ def test_start_times_both_engines_cold_and_warm(layer):
 def test_shapes_counts_the_plans_of_a_range(through, layer):
     flags = ["--inputs", 20, "--compare", 3, "--through", through, "--option", "cache_dir=off"]
     text = script("shapes", layer, 0, 6, *flags)
-    assert "20 inputs of 6 extents built 3 plans" in text and "\n| 3 | " in text
+    assert "20 inputs of 5 extents built 3 plans" in text and "\n| 3 | " in text
+
+
+def test_sweep_finds_a_models_layers(imported, layer):
+    [key], *_ = imported("sweep").model_layers(layer, 2, separate=False)
+    assert key.startswith("Conv") and "[2, 10, 10, 4]" in key

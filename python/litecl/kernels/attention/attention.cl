@@ -13,7 +13,8 @@ enum { TURNS = (DEPTH + 15) / 16, SPANS = (VALUE_DEPTH + 31) / 32, SLICES = THRE
 const int head = udiv(tile, TILES_M), m0 = umod(tile, TILES_M) * BLOCKS * 16;
 {{ skip("m0", "M") -}}
 const int g = lane >> 2, t = lane & 3, slice = udiv(warp, BLOCKS);
-const int2 ms = min(m0 + umod(warp, BLOCKS) * 16 + g + (int2)(0, 8), M - 1);
+{# Both operands of `min` are vectors: Oclgrind reads past a scalar one. #}
+const int2 ms = min(m0 + umod(warp, BLOCKS) * 16 + g + (int2)(0, 8), (int2)(M - 1));
 
 side_t q[TURNS][2];
 #pragma unroll
@@ -55,7 +56,7 @@ for (int round = 0; round < (N + SLICES * KEYS - 1) / (SLICES * KEYS); ++round) 
       {{ warp.multiply(mode, "sums", "q[i][0]", "q[i][1]", "b") | indent(6) }}
     }
     const float4 products = {{ warp.total(mode, "sums") }};
-    const int2 wanted = n0 + j * 8 + t * 2 + (int2)(0, 1), ns = min(wanted, N - 1);
+    const int2 wanted = n0 + j * 8 + t * 2 + (int2)(0, 1), ns = min(wanted, (int2)(N - 1));
     const float4 all = (float4)(score(products.x, head, ms.x, ns.x), score(products.y, head, ms.x, ns.y),
                                 score(products.z, head, ms.y, ns.x), score(products.w, head, ms.y, ns.y));
     scores[j] = wanted.xyxy < N ? all : (float4)(-INFINITY);

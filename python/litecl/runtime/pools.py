@@ -20,7 +20,7 @@ from litecl.runtime.host_memory import PinnedMemory
 from litecl.util import forks
 
 _PAGE = 4096
-_MOST_IDLE = 64  # blocks of one size
+_MOST_IDLE = 4096  # blocks of one size
 _MOST_SIZES = 1024  # whose class is remembered
 
 

@@ -216,9 +216,8 @@ class Engine:
             with busy(f"litecl is compiling the model for {self.device.info.name}"):
                 executable = Executable(first, self.device, cache_dir, workers)
             if first is not plan:
-                self.background.start(
-                    lambda: plan, owner := ref(executable), lambda x: setattr(owner(), "successor", x)
-                )
+                owner = ref(executable)
+                self.background.start(lambda: plan, owner, lambda x: setattr(owner(), "successor", x))
             return executable
         except GroupTooLarge as error:
             _log.info("%s; compiling for smaller groups", error)

@@ -71,7 +71,8 @@ class Host:
 
     def compile(self, entry: Entry, shapes: Sequence[Shape], works: Works) -> Compiled | None:
         """Compiles a signature that is one partition with no state. For any other it returns None."""
-        interpreter, report = self._interpreter, self._reports.get(entry.subgraph)
+        with self._lock:  # so that both are of one opening of the model. The build itself holds no lock.
+            interpreter, report = self._interpreter, self._reports.get(entry.subgraph)
         inputs, outputs = ([x.index for x in ports] for ports in (entry.inputs, entry.outputs))
         partitions = list(report.partitions.values()) if report and report.is_whole else []
         if len(partitions) != 1 or not partitions[0].maps(inputs, outputs):

@@ -72,6 +72,7 @@ subtract = Map("subtract", "{0} - {1}", np.subtract)
 multiply = Map("multiply", "{0} * {1}", np.multiply)
 divide = Map("divide", "exact_divide({0}, {1})", np.divide, scalar=True)  # of floats
 square = Map("square", "{0} * {0}", np.square)
+squared_difference = Map("squared_difference", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2)
 sqrt = Map("sqrt", "exact_sqrt({0})", np.sqrt, scalar=True)
 power = Map("power", "pow({0}, {1})", np.power)
 floor = Map("floor", "floor({0})", np.floor)
@@ -84,6 +85,10 @@ at_most = Map("at_most", "{0} > {1} ? {1} : {0}", lambda x, high: np.where(x > h
 lerp = Map("lerp", "{0} * (1.0f - {2}) + {1} * {2}", lambda a, b, t: a * (1 - t) + b * t)
 
 saturate = Guard("saturate", "SATURATED({N}, {0})", lambda x: np.clip(x, *limits(FLOAT32)))
+# This computes the same, but is not a guard, so the keys of tuning files include it.
+finite = Map("finite", "isinf({0}) ? copysign(({T})(FLT_MAX), {0}) : {0}", saturate.numpy).amended(
+    saturate.code, saturate.numpy
+)
 saturate_below = Guard("saturate_below", at_least.code, at_least.numpy)
 saturate_above = Guard("saturate_above", at_most.code, at_most.numpy)
 

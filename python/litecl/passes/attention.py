@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from litecl.ir import elementwise as ew
@@ -19,6 +19,8 @@ from litecl.passes.rewrite import DataFlow, Rewrite, rewritten
 from litecl.passes.strides import collapsed
 
 MOST_DEPTH = 128  # a deeper head would not stay in registers
+_LEAST_SCALE = 1 / 16
+_SATURATIONS = (ew.saturate, ew.finite)
 _MATRIX_PRODUCT = Window((1,), (1,), (1,))
 
 
@@ -29,9 +31,10 @@ def fuse_attention(graph: Graph, price: Callable[[Tensor], float]) -> Graph:
     """
     rewrites: dict[Tensor, Rewrite] = {}
     for found in _matches(graph, MOST_DEPTH):
-        fused_op = views.without_reshapes(_as_fused_op(found, lambda x: x))
+        rewrite = partial(_as_fused_op, found, moves_scales=True)
+        fused_op = views.without_reshapes(rewrite(lambda x: x))
         if price(fused_op) < sum(map(price, (found.first, found.softmax, found.last))):
-            rewrites[found.last] = partial(_as_fused_op, found)
+            rewrites[found.last] = rewrite
     if not rewrites:
         return graph
     graph = _merge_projections(rewritten(graph, rewrites))
@@ -132,17 +135,41 @@ def _match(first: Tensor, flow: DataFlow, outputs: Container[Tensor], deepest: i
     return _Match(first, run[start:middle], softmax, last) if fits else None
 
 
-def _as_fused_op(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+def _as_fused_op(found: _Match, renewed: Callable[[Tensor], Tensor], moves_scales: bool = False) -> Tensor:
     assert isinstance(found.softmax.op, Softmax)
     queries, keys = _matrices(renewed(found.first))
     _, values = _matrices(replace(found.last, operands=tuple(map(renewed, found.last.operands))))
     values = views.transpose(values, (0, 2, 1))
     heads, rows, _ = queries.shape
-    scores = from_register_value(found.scores, lambda x: _scalar_if_uniform(renewed(x)))
+    scale = 1.0
+    if moves_scales:  # to the scores, so that queries and keys can be copied as they lie in memory
+        (queries, first), (keys, second) = _unscaled(queries), _unscaled(keys)
+        scale = first * second
+    scores = from_register_value(found.scores, lambda x: _scalar_if_uniform(renewed(x)), scale)
     scores = views.reshape(scores, (heads, rows, keys.shape[1]))
     shape = (rows, heads, values.shape[2])
     fused_op = Tensor(Attention(found.softmax.op.beta), (queries, keys, values, scores), shape, FLOAT32)
     return views.reshape(fused_op, found.last.shape)
+
+
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    """Returns a view of finite values without a factor such as 1/8 under it, and that factor."""
+    product, moves = _under_moves(x)
+    product = product.operands[0] if product.op in _SATURATIONS else product
+    for value, factor in (product.operands, product.operands[::-1]) if product.op == ew.multiply else ():
+        scale = float(factor.evaluate().flat[0]) if views.is_uniform(factor) else 0
+        if _LEAST_SCALE <= abs(scale) <= 1 and _under_moves(value)[0].op in _SATURATIONS:
+            return reduce(lambda y, move: move.with_operands([y]), reversed(moves), value), scale
+    return x, 1
+
+
+def _under_moves(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Returns what `x` reshapes, transposes or slices, and those views from last to first."""
+    moves = []
+    while type(x.op) in (views.Reshape, views.Affine):
+        moves.append(x)
+        x = x.operands[0]
+    return x, moves
 
 
 def _scalar_if_uniform(x: Tensor) -> Tensor:

@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
-from litecl.ir import elementwise as ew
 from litecl.ir.compute import ComputeOp, Conv, Depthwise, Reduce
 from litecl.ir.decoding import CachedAttention
 from litecl.ir.elementwise import Map
 from litecl.ir.fused_ops import Attention, Bottleneck
 from litecl.ir.ordering import Scan, Segments
 from litecl.ir.tensor import FLOAT32, Tensor, topological
-from litecl.ir.views import Affine, Reshape, View, is_uniform
+from litecl.ir.views import View
 from litecl.passes.origins import Origin, Origins
 from litecl.passes.sensitivity import Sensitivity, sensitivity_of
 
@@ -121,7 +120,7 @@ def multiplies_as_halves(
         return product.op.halves
     matrices = product.operands
     if type(product.op) is Attention:
-        matrices = tuple(_before_scale(x, is_stored) for x in matrices[:3])
+        matrices = matrices[:3]
     elif not isinstance(product.op, Conv):
         return False
     for x in topological(
@@ -136,18 +135,6 @@ def multiplies_as_halves(
         elif not isinstance(x.op, View):
             return False
     return True
-
-
-def _before_scale(x: Tensor, is_stored: Callable[[Tensor], bool]) -> Tensor:
-    """Returns what a loader multiplies by a factor such as 1/8, which keeps a half's range, or else `x`."""
-    y = x
-    while not (is_stored(y) or y.is_constant) and (isinstance(y.op, Affine | Reshape) or y.op is ew.saturate):
-        y = y.operands[0]
-    if y.op == ew.multiply and not is_stored(y):
-        for value, factor in (y.operands, y.operands[::-1]):
-            if is_uniform(factor) and 1 / 16 <= abs(factor.evaluate().flat[0]) <= 1:
-                return value
-    return x
 
 
 def _is_small_max_pool(tensor: Tensor) -> bool:

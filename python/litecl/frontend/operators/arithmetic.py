@@ -40,12 +40,6 @@ def activate(node: Node, x: Tensor) -> Tensor:
     return ew.saturate(result) if node.options.activation in (_NONE, _RELU) else result
 
 
-# This computes the same as `ew.saturate`, but is not a guard, so the keys of tuning files include it.
-_finite = Map("finite", "isinf({0}) ? copysign(({T})(FLT_MAX), {0}) : {0}", ew.saturate.numpy).amended(
-    ew.saturate.code, ew.saturate.numpy
-)
-
-
 def _bounded(node: Node, x: Tensor) -> Tensor:
     """Applies the fused activation of ADD, SUB, MUL or DIV.
 
@@ -57,7 +51,7 @@ def _bounded(node: Node, x: Tensor) -> Tensor:
     if dtype == FLOAT16:
         lowest, highest = limits(FLOAT16)
         return ew.saturate_above(ew.saturate_below(result, lowest), highest)
-    return _finite(result)
+    return ew.finite(result)
 
 
 def unary(name: str, function: Callable[[Tensor], Tensor], types: Types = FLOATS) -> None:
@@ -74,14 +68,13 @@ def binary(name: str, function: Map, types: Types = FLOATS, options: str = "") -
 _maximum = Map("maximum", "{0} > {1} ? {0} : {1}", lambda a, b: np.where(a > b, a, b))
 _minimum = Map("minimum", "{0} < {1} ? {0} : {1}", lambda a, b: np.where(a < b, a, b))
 _prelu = Map("prelu", "{0} >= 0.0f ? {0} : {0} * {1}", lambda x, slope: np.where(x >= 0, x, x * slope))
-_squared_difference = Map("squared_difference", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2)
 
 binary("ADD", ew.add, NUMBERS, "activation shifts_int16:?")
 binary("SUB", ew.subtract, NUMBERS, "activation shifts_int16:?")
 binary("MUL", ew.multiply, NUMBERS, "activation")
 binary("MAXIMUM", _maximum, (*NUMBERS, *SMALL_INTEGERS))
 binary("MINIMUM", _minimum, (*NUMBERS, *SMALL_INTEGERS))
-binary("SQUARED_DIFFERENCE", _squared_difference, (*FLOATS, INT32))
+binary("SQUARED_DIFFERENCE", ew.squared_difference, (*FLOATS, INT32))
 binary("STABLEHLO_ADD", ew.add, NUMBERS)
 binary("STABLEHLO_MULTIPLY", ew.multiply, NUMBERS)
 # Where one operand is a NaN, these two give the first operand, and MAXIMUM and MINIMUM the second.

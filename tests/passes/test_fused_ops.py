@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from litecl.compiler.selection import candidates
 from litecl.ir import views
 from litecl.ir.tensor import constant
 from litecl.passes.strides import collapsed
 from support.builder import Model
 from support.layers import add, attend, binary, bottleneck, conv, depthwise, layer_norm, weights
 from support.oracle import TARGETS, check, compile_only
-from support.variants import family_of, fusing_all_that_fits
+from support.variants import check_variants, family_of, fusing_all_that_fits, problem_of
 
 LOWEST = np.finfo(np.float32).min
 
@@ -83,6 +84,30 @@ NORMALISATIONS = {
 def test_a_normalisation_is_one_kernel(form, target):
     NORMALISATIONS[form](model := Model())
     assert families(check(model, **TARGETS[target])) == ["normalise"]
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [3]], ids=["across channels", "along rows"])
+def test_chunks_may_pool_their_variances(axes):
+    def layer(m):
+        shape = (2, 13, 11, 6) if len(axes) == 2 else (1, 1, 3, 1100)
+        slope = np.linspace(20, 30, np.prod(shape), dtype=np.float32).reshape(shape)  # so that means differ
+        x = m.feed(m.noise(shape) + slope)
+        mean = m.op("MEAN", x, axes, keep_dims=True)
+        variance = m.op("MEAN", m.op("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
+        mul(m, x, m.op("RSQRT", variance))
+
+    pooling = [x for x in candidates(problem_of(layer, emulate="nvidia")) if x.pools]
+    empty_chunks = max(pooling, key=lambda x: (x.splits - 1) * x.run * x.lanes - x.shape.extent)
+    check_variants([(layer, pooling[0]), (layer, empty_chunks)], emulate="nvidia")
+
+
+def test_only_a_variance_is_pooled_even_beside_one_of_its_shape():
+    model = Model()
+    for reduction in ("MEAN", "SUM"):
+        x = model.feed(model.noise((1, 96, 96, 8)))
+        squares = model.op("SQUARED_DIFFERENCE", x, model.op(reduction, x, [1, 2], keep_dims=True))
+        mul(model, x, model.op("RSQRT", model.op("MEAN", squares, [1, 2], keep_dims=True)))
+    assert sorted("pools" in x.kernel for x in check(model, emulate="nvidia").steps) == [0, 0, 0, 1, 1]
 
 
 def test_a_statistic_that_is_an_output_or_lies_along_other_axes_is_not_fused():
@@ -165,6 +190,18 @@ def test_attention_of_other_shapes(shapes):
     model = Model()
     attend(model, *map(model.input, shapes), beta=0.2)
     assert families(check(model, emulate="nvidia"))[0] == "attention"
+
+
+def test_scales_of_queries_and_keys_move_to_the_scores():
+    model = Model()
+    x = model.input((1, 70, 16))
+    query, key, value = (
+        model.op("FULLY_CONNECTED", x, weights(model, (16, 16)), keep_num_dims=True) for _ in range(3)
+    )
+    attend(model, mul(model, query, 0.35), mul(model, -0.6, key), value)
+    delegated = check(model, emulate="nvidia")
+    assert families(delegated)[1:] == ["attention"]
+    assert "0.35" not in delegated.plans[0].source
 
 
 def test_keys_that_are_outputs_too_repeat_no_work():

@@ -12,7 +12,7 @@ const int outer = min(udiv(column, VECTORS), OUTER - 1), inner = umod(column, VE
 
 {% macro share(name, combine) %}
 {% if LANES > 1 %}
-{{ combine_lanes(name, "result_t", combine, 1 if ALONG else COLUMNS) }}
+{{ combine_lanes(name, "result_t", combine, 1 if ALONG else COLUMNS, ALONG and result_t.scalar == "float" and "+" in combine) }}
 {% endif %}
 {% endmacro %}
 

@@ -1,7 +1,21 @@
 {# Combines `value` over the LANES threads of a group that lie `stride` apart, always in the same
    order, and leaves the result in all of them. Needs scratch for one `type` for each thread.
-   `lane` is this thread's index among those LANES. #}
-{% macro combine_lanes(value, type, combine, stride) %}
+   `lane` is this thread's index among those LANES. NVIDIA's warps add single floats by shuffles. #}
+{% macro combine_lanes(value, type, combine, stride, is_float_sum=false) %}
+{% set in_warps = is_float_sum and stride == 1 and LANES >= 32 %}
+{% if in_warps %}
+#ifdef HAS_PTX
+{{ value }} = team_sum({{ value }}, 32, 0);
+  {% if LANES > 32 %}
+{
+  __local float* of_warps = (__local float*)scratch;
+  of_warps[udiv(tid, 32)] = {{ value }};
+  barrier(CLK_LOCAL_MEM_FENCE);
+  {{ value }} = {% for warp in range(LANES // 32) %}of_warps[udiv(tid, LANES) * {{ LANES // 32 }} + {{ warp }}]{{ " + " if not loop.last }}{% endfor %};
+}
+  {% endif %}
+#else
+{% endif %}
 {
   enum { FEW = LANES < 16 ? LANES : LANES == 16 ? 4 : LANES <= 64 ? 8 : 16 };
   __local {{ type }}* shared = (__local {{ type }}*)scratch + tid;
@@ -19,6 +33,9 @@
   #pragma unroll
   for (int other = 1; other < FEW; ++other) {{ value }} = {{ combine.format(value, "shared[(other - lane) * %s]" % stride) }};
 }
+{%- if in_warps +%}
+#endif
+{% endif %}
 {%- endmacro %}
 
 {# Combines the components of one vector into a new scalar. #}

@@ -6,23 +6,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from litecl.codegen.spec import KernelSpec, Read, Write
-from litecl.ir.fused_ops import Normalise, register_values
-from litecl.ir.tensor import FLOAT32, placeholder
+from litecl.ir import elementwise as ew
+from litecl.ir import views
+from litecl.ir.fused_ops import Normalise, RegisterValue, register_values
+from litecl.ir.tensor import FLOAT32, Tensor, placeholder
 from litecl.kernels.cost import Work
 from litecl.kernels.reduce.reduce import ReductionLayout, combining, layouts
-from litecl.kernels.variant import Problem, ceil_div
+from litecl.kernels.variant import Problem, Variant, ceil_div
 from litecl.util.stored import stored_as
 
 _MOST_LOADED = 4  # results that a thread computes before it stores them
 
 
-@stored_as("normalise", "lanes splits")
+@stored_as("normalise", "lanes splits pools")
 @dataclass(frozen=True)
 class Normalisation(ReductionLayout):
+    # Whether each split finds its own variance along with its mean, and those are pooled. That saves a step.
+    pools: bool = False
+
     @property
     def _batches(self) -> int:
         return ceil_div(self.run, _MOST_LOADED)
+
+    def for_problem(self, problem: Problem) -> Variant:
+        pools = self.pools and _finds_mean_and_variance(problem.tensor)  # which its key does not say
+        return replace(self, problem=replace(self.problem, tensor=problem.tensor), pools=pools)
 
     def work(self) -> list[Work]:
         one, count = self.one_pass(), len(self.problem.tensor.operands) - 1
@@ -38,6 +49,10 @@ class Normalisation(ReductionLayout):
                 )
             ]
         parts = ceil_div(self.splits, self.lanes)
+        if self.pools:
+            both = one._replace(arithmetic=2 * one.arithmetic, loads=2 * one.loads, barriers=2 * one.barriers)
+            waits = last.memory_waits + ceil_div(parts, 8)
+            return [both, last._replace(loads=last.loads + 3 * parts, memory_waits=waits)]
         return [
             work._replace(
                 loads=work.loads + merged * parts,
@@ -51,13 +66,15 @@ class Normalisation(ReductionLayout):
         assert isinstance(tensor.op, Normalise)
         (outer, _, inner), count = tensor.shape, len(tensor.op.combiners)
         statistics = [combining(combiner, FLOAT32) for combiner in tensor.op.combiners]
+        assert not self.pools or _finds_mean_and_variance(tensor)
         reads, calls = [], []
         for number, operand in enumerate(tensor.operands):
             in_registers = register_values(operand)
             reads.append(replace(self.read(operand), in_registers=tuple(in_registers.values())))
             values = "".join(f"(acc_t)(statistic{earlier}), " for earlier in in_registers)
             calls.append(f"input{number}({values}outer, r, inner)")
-        parts = [placeholder((self.splits * outer, inner), FLOAT32) for _ in range(count)]
+        shape = ((1 + self.pools) * self.splits * outer, inner)
+        parts = [placeholder(shape, FLOAT32) for _ in range(count - self.pools)]
 
         def spec(merged: int, inputs: range) -> KernelSpec:
             final = count in inputs
@@ -65,16 +82,31 @@ class Normalisation(ReductionLayout):
             made = self.spec(
                 Path(__file__).with_suffix(".cl"),
                 {f"input{number}": reads[number] for number in inputs}
-                | {f"parts{number}": Read(parts[number], self.result.width) for number in range(merged)},
+                | {f"parts{number}": Read(x, self.result.width) for number, x in enumerate(parts[:merged])},
                 write if final else Write(parts[merged], parts[merged].shape, self.result.width),
                 {"statistics": statistics[: inputs.stop], "calls": calls},
             )
-            constants = {"MERGED": merged, "FINAL": final, "BATCH": ceil_div(self.run, self._batches)}
+            batch = ceil_div(self.run, self._batches)
+            constants = {"MERGED": merged, "FINAL": final, "POOLS": self.pools, "BATCH": batch}
             return replace(made, constants=made.constants | constants)
 
         if self.splits == 1:
             return [spec(0, range(count + 1))]
+        if self.pools:
+            return [spec(0, range(count)), spec(count, range(count, count + 1))]
         return [spec(number, range(number, number + 1)) for number in range(count + 1)]
+
+
+def _finds_mean_and_variance(tensor: Tensor) -> bool:
+    """Says whether the statistics are a sum, and then that of the squared differences from the mean."""
+    if tensor.op != Normalise(("sum", "sum")) or tensor.operands[1].op != ew.squared_difference:
+        return False
+    terms, (x, mean) = tensor.operands[0], tensor.operands[1].operands
+    if mean.op != ew.multiply or views.without_reshapes(x) is not views.without_reshapes(terms):
+        return False
+    total, share = mean.operands
+    is_share = views.is_uniform(share) and share.evaluate().flat[0] == np.float32(1 / tensor.shape[1])
+    return total.op == RegisterValue(0) and bool(is_share)
 
 
 def applies(problem: Problem) -> bool:
@@ -82,4 +114,8 @@ def applies(problem: Problem) -> bool:
 
 
 def candidates(problem: Problem) -> Iterator[Normalisation]:
-    return (Normalisation(problem, *layout) for layout in layouts(problem))
+    may_pool = _finds_mean_and_variance(problem.tensor)
+    for shape, lanes, splits in layouts(problem):
+        yield Normalisation(problem, shape, lanes, splits)
+        if may_pool and splits > 1:
+            yield Normalisation(problem, shape, lanes, splits, pools=True)

@@ -272,7 +272,7 @@ class Plan:
         for launch in self.launches:
             if launch.group_size > device.max_group_size:
                 return f"work groups of {launch.group_size}"
-            if launch.local_memory > device.most_local_memory:
+            if launch.local_memory > device.scratch_limit(with_wgmma=True):
                 return f"local memory of {launch.local_memory} bytes"
             if excess := launch.resources.excess(device):
                 return excess

@@ -4,11 +4,17 @@
    need not all be resident. The loop keeps next to nothing in registers while a tile function runs. #}
 {# Several sections find the kernel's parameters in local memory, since they would be too many to pass. #}
 {% macro base(name) %}{{ "bases[%d]" % bases.index(name) if sections[1:] else name }}{% endmacro %}
-{# Calls the chain that `task` belongs to, which a binary search over the entries finds. #}
+{# Calls the chain that `task` belongs to, which a binary search over the entries finds. For a chain that is
+   inlined it only sets the arguments, so that there is one copy of the code. #}
 {% macro dispatch(part) %}
 {% if part | length == 1 %}
   {% set entry = part[0] %}
-{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ base(pointer.base) }}, {{ pointer.offset // unit }}u, {% endfor %}task - {{ entry.first }}, done, {{ entry.needs }}, {{ "%d, " % entry.early_needs if kinds[entry.kind].calls[0].gated }}{{ "timestamps, " if timestamps }}scratch);
+  {% if kinds[entry.kind].is_inlined %}
+{% for pointer in entry.pointers %}base{{ loop.index0 }} = {{ base(pointer.base) }}, at{{ loop.index0 }} = {{ pointer.offset // unit }}u, {% endfor +%}
+kind = {{ entry.kind }}, first = {{ entry.first }}, needs = {{ entry.needs }}, early_needs = {{ entry.early_needs }};
+  {% else %}
+{{ name }}_{{ entry.kind }}({% for pointer in entry.pointers %}{{ base(pointer.base) }}, {{ pointer.offset // unit }}u, {% endfor %}task - {{ entry.first }}, done, {{ entry.needs }}, {{ "%d, " % entry.early_needs if kinds[entry.kind].calls[0].reads_early }}{{ "timestamps, " if timestamps }}scratch);
+  {% endif %}
 {% else %}
   {% set middle = part | length // 2 %}
 if (task < {{ part[middle].first }}) {
@@ -26,23 +32,30 @@ INLINE void count_release(__global int* counter, const int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p red.release.gpu.global.add.s32 [%0], 1; }"
                : : "l"(counter), "r"(wanted) : "memory");
 }
+// A compiler cannot move this out of the loop over tasks, so it keeps nothing that follows from it in registers.
+INLINE int thread_index(void) {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
 #else  // a CPU driver that emulates such a GPU
+INLINE int thread_index(void) { return get_local_id(0); }
 #define CALLED INLINE
 INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
 #endif
 
 {% for kind in kinds %}
-CALLED void {{ name }}_{{ loop.index0 }}(
+{{ "INLINE" if kind.is_inlined else "CALLED" }} void {{ name }}_{{ loop.index0 }}(
     {% for type in kind.types %}__global char* base{{ loop.index0 }}, const uint at{{ loop.index0 }}, {% endfor +%}
-    int tile, __global int* done, const int needs, {{ "const int early_needs, " if kind.calls[0].gated }}{{ "__global ulong* timestamps, " if timestamps }}__local char* scratch) {
-  const int tid = get_local_id(0);
+    int tile, __global int* done, const int needs, {{ "const int early_needs, " if kind.calls[0].reads_early }}{{ "__global ulong* timestamps, " if timestamps }}__local char* scratch) {
+  const int tid = {{ "thread_index()" if kind.is_inlined else "get_local_id(0)" }};
   {% for type in kind.types %}
   {{ type }} p{{ loop.index0 }} = ({{ type }})(base{{ loop.index0 }} + (size_t)at{{ loop.index0 }} * {{ unit }});
   {% endfor %}
   gate_t gate = {done, needs, {{ most_polls }}, {{ "timestamps + 2" if timestamps else 0 }}};
-  {% if kind.calls[0].gated %}
+  {% if kind.calls[0].reads_early %}
   await((gate_t){done, early_needs, {{ most_polls }}, 0});
-  {% else %}
+  {% elif not kind.calls[0].gated %}
   await(gate);
   {% endif %}
   {% if kind.tiles > kind.tasks %}
@@ -67,7 +80,17 @@ CALLED void {{ name }}_{{ loop.index0 }}(
 {{ "CALLED" if sections[1:] else "INLINE" }} void {{ name }}_section{{ loop.index0 }}(
     {% if sections[1:] %}__global char* __local* bases, {% else %}{% for name in bases %}__global char* {{ name }}, {% endfor %}{% endif +%}
     const int task, __global int* done, {{ "__global ulong* timestamps, " if timestamps }}__local char* scratch) {
+  {% set inlined = section | map(attribute="kind") | unique | select("in", inlined_kinds) | list %}
+  {% if inlined %}
+  int kind = -1, first, needs, early_needs;
+    {% for i in range(section | map(attribute="pointers") | map("length") | max) %}
+  __global char* base{{ i }}; uint at{{ i }};
+    {% endfor %}
+  {% endif %}
   {{ dispatch(section) | trim | indent(2) }}
+  {% for number in inlined %}
+  {{ "else " if not loop.first }}if (kind == {{ number }}) {{ name }}_{{ number }}({% for i in range(kinds[number].types | length) %}base{{ i }}, at{{ i }}, {% endfor %}task - first, done, needs, {{ "early_needs, " if kinds[number].calls[0].reads_early }}{{ "timestamps, " if timestamps }}scratch);
+  {% endfor %}
 }
 
 {% endfor %}

@@ -86,6 +86,7 @@ class _Memory:
 class _Call(NamedTuple):
     start: str  # up to the tensors
     gated: bool
+    reads_early: bool  # whether it reads earlier results before its gate
 
 
 class _Kind(NamedTuple):
@@ -95,6 +96,7 @@ class _Kind(NamedTuple):
     calls: tuple[_Call, ...]
     tiles: int
     tasks: int
+    is_inlined: bool  # since the assembler makes each wgmma in a called function wait for the one before
 
 
 class _Entry(NamedTuple):
@@ -107,14 +109,18 @@ class _Entry(NamedTuple):
     pointers: list[_Pointer]
 
 
+def _reads_early(function: TileFunction) -> bool:
+    return any(not x.is_constant for x in function.early or ())
+
+
 def _kind(chain: Chain, tasks: int) -> _Kind:
     types: list[str] = []
     calls = []
     for function in chain:
         pointers = ", ".join(f"p{len(types) + i}" for i in range(len(function.tensors)))
-        calls.append(_Call(f"{function.name}({pointers}", function.early is not None))
+        calls.append(_Call(f"{function.name}({pointers}", function.early is not None, _reads_early(function)))
         types += [storage.parameter(x is function.destination) for x, storage in function.tensors.items()]
-    return _Kind(tuple(types), tuple(calls), chain[0].tiles, tasks)
+    return _Kind(tuple(types), tuple(calls), chain[0].tiles, tasks, any(x.uses_wgmma for x in chain))
 
 
 def task_count(chain: Chain, device: DeviceInfo) -> int:
@@ -167,6 +173,7 @@ def write_megakernel(
         bases=sorted({x.base for entry in entries for x in entry.pointers}),
         sections=[entries[i : i + MOST_ENTRIES] for i in range(0, len(entries), MOST_ENTRIES)],
         kinds=list(kinds),
+        inlined_kinds={number for kind, number in kinds.items() if kind.is_inlined},
         unit=ARENA_UNIT,
         total=total,
         most_polls=MOST_POLLS,

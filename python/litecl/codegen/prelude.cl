@@ -75,12 +75,27 @@ INLINE float exact_sqrt(const float x) {
   return fma(-near, above, x) > 0.0f ? above : fma(-near, below, x) <= 0.0f ? below : near;
 }
 
+// These leave out the care for subnormals, which takes NVIDIA's own functions several instructions.
+#ifdef HAS_PTX
+INLINE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#else
+INLINE float quick_exp2(const float x) { return exp2(x); }
+INLINE float quick_reciprocal(const float x) { return 1.0f / x; }
+#endif
+
 // Drivers' own erfc takes several times as long. The polynomial was fitted to a relative error of 5e-8 up to 10.
 INLINE float quick_erfc(const float z) {
-  const float t = 1.0f / (1.0f + 0.5f * fabs(z));
+  const float t = quick_reciprocal(mad(0.5f, fabs(z), 1.0f));
   float p = mad(mad(mad(0.142925977f, t, -0.670085938f), t, 1.131963f), t, -0.664110651f);
   p = mad(mad(mad(p, t, -0.106029751f), t, 0.0144130366f), t, 0.0303481961f);
   p = mad(mad(mad(p, t, 0.387477823f), t, 0.998542272f), t, -1.26544392f);
-  const float tail = t * exp(mad(-z, z, p));
+  const float tail = t * quick_exp2(mad(-z, z, p) * M_LOG2E_F);
   return z < 0.0f ? 2.0f - tail : tail;
 }

@@ -57,7 +57,7 @@ class KernelSpec:
     types: dict[str, Vector] = field(default_factory=dict)  # typedefs, and variables of the template
     snippets: dict[str, object] = field(default_factory=dict)  # variables of the template alone
     scratch: int = 0  # bytes of local memory
-    most_scratch: int = 0  # if the device allows this kernel more than others
+    uses_wgmma: bool = False  # which allows it the device's `warpgroup_memory`
     features: frozenset[Feature] = frozenset()  # that the template itself uses
     # In a padded graph: an input and the place in it of the index from which the result is all padding.
     # A template calls `skip(first, count)` to leave a tile out, if the result is `count` equal runs and the

@@ -50,6 +50,7 @@ class TileFunction:
     scratch: int
     resources: Resources
     features: frozenset[Feature]
+    uses_wgmma: bool
     # If it takes a `gate_t` as its last argument and waits by itself: the tensors that it reads before that.
     early: frozenset[Tensor] | None = None
 
@@ -99,9 +100,8 @@ def write_tile_function(
         run = f"({spec.write.tensor.size} / ({count}))"
         return f"if (({first}) * {run} >= used({spec.used[1]})) return;\n" if spec.used else ""
 
-    code = render(
-        spec.template, **spec.constants, **spec.types, **spec.snippets, located=writer.located, skip=skip
-    )
+    variables = {"located": writer.located, "skip": skip, "waits": waits}
+    code = render(spec.template, **spec.constants, **spec.types, **spec.snippets, **variables)
     code = code.replace("AWAIT_INPUTS;", "" if early is None else "await(gate);")
     gate = "" if early is None else ", const gate_t gate"
     signature = (
@@ -129,6 +129,7 @@ def write_tile_function(
             Resources.plus, (storage.resources(x, x is destination) for x, storage in tensors.items())
         ),
         features=spec.features.union(*(storage.features for storage in tensors.values())),
+        uses_wgmma=spec.uses_wgmma,
         early=early,
     )
 

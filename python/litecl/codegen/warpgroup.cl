@@ -22,14 +22,18 @@ INLINE ulong descriptor(__local const uint4* rows) {
   return upsample(1u << 30 | 1024 / 16, 1u << 16 | (uint)(size_t)rows / 16 % 0x4000);
 }
 
-INLINE float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // A bulk copy signals its arrival at a barrier in local memory, which serves one copy after another.
-INLINE void prepare_arrival(__local ulong* arrival) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"((uint)(size_t)arrival) : "memory");
+// Only the first thread starts copies, so it needs no barrier between this and them.
+INLINE void prepare_arrivals(__local ulong* arrivals, const int count) {
+  if (get_local_id(0) == 0) {
+    #pragma unroll
+    for (int i = 0; i < count; ++i) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"((uint)(size_t)(arrivals + i)) : "memory");
+    PUBLISH_TO_WARPGROUP();
+  }
+}
+// Frees their memory for other uses.
+INLINE void retire_arrivals(__local ulong* arrivals, const int count) {
+  if (get_local_id(0) < count) asm volatile("mbarrier.inval.shared::cta.b64 [%0];" : : "r"((uint)(size_t)(arrivals + get_local_id(0))) : "memory");
 }
 INLINE void start_bulk_copy(__local uint4* to, __global const uint4* from, const int count, __local ulong* arrival) {
   if (get_local_id(0) == 0) {
@@ -47,7 +51,8 @@ INLINE void await_arrival(__local ulong* arrival, const int number) {
 }
 
 #else  // Any other compiler is emulating such a GPU.
-INLINE void prepare_arrival(__local ulong* arrival) {}
+INLINE void prepare_arrivals(__local ulong* arrivals, const int count) {}
+INLINE void retire_arrivals(__local ulong* arrivals, const int count) {}
 INLINE void start_bulk_copy(__local uint4* to, __global const uint4* from, const int count, __local ulong* arrival) {
   for (int i = get_local_id(0); i < count; i += get_local_size(0)) to[i] = from[i];
 }
@@ -74,7 +79,6 @@ GROUP_PRODUCT(f16, float)
 GROUP_PRODUCT(tf32, float)
 GROUP_PRODUCT(s8, int)
 
-INLINE float quick_exp2(const float x) { return exp2(x); }
 void wgmma_mix(float* sums, const uint4 words, __local const uint4* rows, __local uint* exchange) {
   const int tid = get_local_id(0);
   vstore4(words, tid, exchange);

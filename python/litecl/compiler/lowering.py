@@ -159,7 +159,7 @@ def _used(group: Group, graph: Graph) -> tuple[Tensor, int] | None:
 
 
 def _fits(specs: Sequence[KernelSpec], device: DeviceInfo) -> bool:
-    return all(spec.scratch <= (spec.most_scratch or device.local_memory) for spec in specs)
+    return all(spec.scratch <= device.scratch_limit(spec.uses_wgmma) for spec in specs)
 
 
 def _smaller_variant(problem: Problem) -> Variant:

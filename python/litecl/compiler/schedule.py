@@ -83,9 +83,10 @@ def suits_megakernel(bundles: Sequence[Bundle], device_ns: float, device: Device
         len(weights) + sum(isinstance(x.op, Input) for x in tensors) + 8
     )  # bytes, with the arenas'
     table = pointers * (sum(len(bundle.chains) for bundle in bundles) > MOST_ENTRIES)
+    room = device.scratch_limit(any(function.uses_wgmma for function in functions))
     return (
         len({bundle.threads for bundle in bundles}) == 1
         and not any(function.features or function.resources.constant_arguments for function in functions)
-        and max(function.scratch for function in functions) + 64 + table <= device.local_memory
+        and max(function.scratch for function in functions) + 64 + table <= room
         and pointers <= device.argument_bytes - 256
     )

@@ -51,7 +51,8 @@ MEGAKERNEL = Terms(877, 105, 113, 1.82, 105, 1.44, 1.82, 2.06, 64.2, 17, 0.00765
 CPU = Terms(10000, 0, 0, 0, 6, 0.16, 0.25, 0, 1, 0, 0.01)
 
 WAVE = 32
-_RESIDENT_THREADS, _RESIDENT_REGISTERS, _RESIDENT_SCRATCH = 2048, 65536, 220 << 10
+RESIDENT_SCRATCH = 220 << 10  # bytes that the groups on one compute unit share
+_RESIDENT_THREADS, _RESIDENT_REGISTERS = 2048, 65536
 
 
 def weights_for(device: DeviceInfo, megakernel: bool) -> Terms:
@@ -65,7 +66,7 @@ def terms(work: Work, device: DeviceInfo, threads: int, megakernel: bool) -> Ter
     share = -(-work.tiles // device.compute_units)
     resident = min(
         min(_RESIDENT_THREADS, _RESIDENT_REGISTERS // work.registers) // threads,
-        _RESIDENT_SCRATCH // (work.scratch or 1),
+        RESIDENT_SCRATCH // (work.scratch or 1),
     )
     rounds = share if weights_for(device, megakernel) is MEGAKERNEL else max(1, share / max(resident, 1))
     return Terms(

@@ -76,9 +76,8 @@ class DeviceInfo:
     # The local memory of a kernel that uses Hopper's wgmma, or 0. Its probe runs when a plan first needs it.
     warpgroup_memory: int = 0
 
-    @property
-    def most_local_memory(self) -> int:
-        return max(self.local_memory, self.warpgroup_memory)
+    def scratch_limit(self, with_wgmma: bool) -> int:
+        return max(self.local_memory, self.warpgroup_memory * with_wgmma)
 
     @property
     def is_cpu(self) -> bool:

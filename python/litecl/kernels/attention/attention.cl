@@ -3,11 +3,6 @@
    running maximum and sum (an online softmax), so the scores never leave the registers. Fragments are loaded
    straight from global memory: any order along the depth will do as long as both operands have the same. #}
 {% import "kernels/tensor_cores/warp.cl" as warp %}
-{# Combines `value` over the four lanes that hold one row of a fragment. #}
-{% macro across_row(value, combine) %}
-{{ value }} = {{ combine.format(value, "(float2)(from_lane_xor(%s.x, 1, exchange), from_lane_xor(%s.y, 1, exchange))" % (value, value)) }};
-{{ value }} = {{ combine.format(value, "(float2)(from_lane_xor(%s.x, 2, exchange), from_lane_xor(%s.y, 2, exchange))" % (value, value)) }};
-{%- endmacro %}
 enum { TURNS = (DEPTH + 15) / 16, SPANS = (VALUE_DEPTH + 31) / 32, SLICES = THREADS / 32 / BLOCKS, PITCH = SPANS * 32 + 4 };
 {{ warp.declare(mode) }}
 const int head = udiv(tile, TILES_M), m0 = umod(tile, TILES_M) * BLOCKS * 16;
@@ -77,7 +72,7 @@ for (int round = 0; round < (end - start + SLICES * KEYS - 1) / (SLICES * KEYS);
     scores[j] = wanted.xyxy < N ? all : (float4)(-INFINITY);
     new_peak = fmax(new_peak, fmax(scores[j].xz, scores[j].yw));
   }
-  {{ across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
+  {{ warp.across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
   const float2 rescale = exp((peak - new_peak) * {{ beta }});
   peak = new_peak;
   total *= rescale;
@@ -105,7 +100,7 @@ for (int round = 0; round < (end - start + SLICES * KEYS - 1) / (SLICES * KEYS);
 {% endfor %}
   }
 }
-{{ across_row("total", "{0} + {1}") }}
+{{ warp.across_row("total", "{0} + {1}") }}
 
 // A row in local memory ends with its maximum and its sum. The slices' rows are merged in order.
 __local float* rows = (__local float*)scratch;

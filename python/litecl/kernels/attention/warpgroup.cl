@@ -1,6 +1,7 @@
 {# Computes softmax(scores) times values with wgmma. A tile is QUERIES queries of one head, half for each
    warpgroup. A round takes KEYS keys and values, which were copied to local memory in the round before, in
    panels of 64 halves. The weights go from the first product's sums to the second's operand in registers. #}
+{% import "kernels/tensor_cores/warp.cl" as warp %}
 {% import "kernels/tensor_cores/warpgroup.cl" as warpgroup %}
 {# Fills the panels at `to` with `count` rows from `first` on. What lies outside the matrix becomes zeros. #}
 {% macro copy(name, to, first, count, length, depth) %}
@@ -24,12 +25,6 @@ __local uint4* to = stages + umod({{ round }}, STAGES) * STAGE;
 {{ copy("key", "to", "(%s) * KEYS" % round, "KEYS", "N", "DEPTH") }}
 {{ copy("value", "to + PANELS * KEYS * 8", "(%s) * KEYS" % round, "KEYS", "N", "VALUE_DEPTH") }}
 END_BATCH();
-{%- endmacro %}
-{# Combines `value` over the four lanes that hold one row. #}
-{% macro across_row(value, combine) %}
-{% for mask in (1, 2) %}
-{{ value }} = {{ combine.format(value, "(float2)(from_lane_xor(%s.x, %d, exchange), from_lane_xor(%s.y, %d, exchange))" % (value, mask, value, mask)) }};
-{% endfor %}
 {%- endmacro %}
 enum { STAGE = (PANELS + VALUE_PANELS) * KEYS * 8, ROUNDS = (N + KEYS - 1) / KEYS };
 __local uint* exchange = (__local uint*)(scratch + SCRATCH);
@@ -78,7 +73,7 @@ for (int round = 0; round < ROUNDS; ++round) {
     if (i & 2) new_peak.y = fmax(new_peak.y, s[i]);
     else new_peak.x = fmax(new_peak.x, s[i]);
   }
-  {{ across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
+  {{ warp.across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
   const float2 rescale = (float2)(quick_exp2((peak.x - new_peak.x) * {{ rate }}), quick_exp2((peak.y - new_peak.y) * {{ rate }}));
   peak = new_peak;
   total *= rescale;
@@ -111,7 +106,7 @@ for (int round = 0; round < ROUNDS; ++round) {
   for (int i = 0; i < VALUE_PANELS * 32; ++i) {{ warpgroup.settle("f16", "means[i / 32][i % 32]") }}
 }
 
-{{ across_row("total", "{0} + {1}") }}
+{{ warp.across_row("total", "{0} + {1}") }}
 const float2 share = 1.0f / total;
 #pragma unroll
 for (int i = 0; i < (VALUE_DEPTH + 7) / 8 * 4; i += 2) {

@@ -22,6 +22,7 @@ from litecl.util.stored import stored_as
 _QUERIES = 128  # of a tile
 _PANEL = 64  # halves in a row of local memory
 _STAGES = 2
+_LEAST_IN_A_MEGAKERNEL = 1 << 26  # multiply-adds for the scores
 
 
 @stored_as("attention_warpgroup", "keys")
@@ -47,7 +48,10 @@ class WarpgroupAttention(Variant):
 
     @property
     def priority(self) -> Priority:
-        return Priority.USUAL if self.problem.tensor.shape[0] >= _QUERIES // 2 else Priority.TUNING_ONLY
+        queries, keys, *_ = self.problem.tensor.operands
+        least = _LEAST_IN_A_MEGAKERNEL * self.problem.target.megakernel
+        is_large = queries.shape[1] >= _QUERIES // 2 and queries.size * keys.shape[1] >= least
+        return Priority.USUAL if is_large else Priority.TUNING_ONLY
 
     @property
     def cost(self) -> float:
@@ -86,13 +90,13 @@ class WarpgroupAttention(Variant):
             },
             snippets={"rate": literal(np.array(tensor.op.beta * math.log2(math.e), np.float32))},
             scratch=self.scratch,
-            most_scratch=self.problem.device.warpgroup_memory,
+            uses_wgmma=True,
         )
         return [warp.with_exchange(spec)]
 
 
 def applies(problem: Problem) -> bool:
-    is_usable = problem.device.warpgroup_memory and not problem.target.megakernel and warp.usable(problem)
+    is_usable = problem.device.warpgroup_memory and warp.usable(problem)
     return bool(is_usable) and type(problem.tensor.op) is Attention and problem.reads_halves
 
 

@@ -84,8 +84,10 @@ const int top_y = y0 * STRIDE_Y - CORNER_Y, left_x = x0 * STRIDE_X - CORNER_X;
 {{ copy_to_local("projection", "AT_PROJECTION", "(TURNS * 4 + 1)", "TILE_N", "(TURNS * 4)", "n0 + %s, c * WIDTH" % channel, halves=halves) -}}
 {% if EXPANDS %}
 {{ copy_to_local("expansion", "AT_EXPANSION", "(FIRST_TURNS * 4 + 1)", "(CHANNELS + 15) / 16 * 16", "(FIRST_TURNS * 4)", "%s, c * WIDTH" % channel, halves=halves) -}}
+AWAIT_INPUTS;
 {{ copy_to_local("input", "AT_INPUT", "(FIRST_TURNS * 4 + 1)", "HALO", "(FIRST_TURNS * 4)", pixel + ", c * WIDTH", "c * WIDTH < DEPTH", halves) -}}
 {% else %}
+AWAIT_INPUTS;
 {{ copy_to_local("input", "AT_WIDE", "WIDE_PITCH", "HALO", "VECTORS", pixel + ", c * 4") -}}
 {% endif %}
 END_BATCH();

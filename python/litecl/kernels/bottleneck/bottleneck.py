@@ -200,6 +200,7 @@ class FusedBottleneck(Variant):
             types={"acc_t": Vector(FLOAT32, 4)},
             snippets={"mode": mode},
             scratch=16 * sizes.chunks,
+            early=(),
         )
         return [warp.with_exchange(spec)]
 

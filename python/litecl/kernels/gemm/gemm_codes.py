@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from litecl.codegen.spec import KernelSpec, Read
 from litecl.codegen.storage import Buffer
@@ -16,6 +15,7 @@ from litecl.kernels.gemm import gemm_tensor
 from litecl.kernels.gemm.common import Gemm
 from litecl.kernels.gemm.gemm_tensor import TensorCoreGemm
 from litecl.kernels.tensor_cores import warp
+from litecl.kernels.tensor_cores.units import MMA_OF_CODES
 from litecl.kernels.tensor_cores.warp import THREADS, Mode
 from litecl.kernels.variant import Priority, Problem, ceil_div
 from litecl.util.stored import stored_as
@@ -43,7 +43,14 @@ class CodesGemm(TensorCoreGemm):
 
     @property
     def _stage_bytes(self) -> int:
-        return 4 * self.tile_m * self.tile_k + self.tile_n * (16 * (self._packs | 1) + 4 * self._blocks)
+        return 4 * self.tile_m * self.tile_k + self.tile_n * 16 * (self._packs | 1)
+
+    @property
+    def _kept_bytes(self) -> int:
+        steps = ceil_div(self.gemm.k, self._depth * self.splits)
+        return (
+            4 * (self.tile_n + 2) * steps * self._blocks
+        )  # the scales, at a pitch that spreads them over banks
 
     @property
     def fits(self) -> bool:
@@ -85,13 +92,12 @@ class CodesGemm(TensorCoreGemm):
             quarters = [f"{words.lanes('w', word, 1)} >> {shift}" for word, shift in places]
         return replace(
             spec,
-            template=Path(__file__).with_suffix(".cl"),
             reads=reads | ({"scale": Read(scales[0])} if scales else {}),
             constants=spec.constants
+            | {"UNIT_COPIES": True}
             | {"BITS": op.bits, "BLOCK": op.block, "PACKS": self._packs, "BLOCKS": self._blocks},
             types=spec.types | {"words_t": words},
-            snippets=spec.snippets | {"quarters": quarters},
-            early=(),
+            snippets=spec.snippets | {"quarters": quarters, "unit": MMA_OF_CODES},
         )
 
 

@@ -76,15 +76,20 @@ class TensorCoreGemm(Variant):
         """Returns the number of steps along k, the turns in each, and the pipeline's stages."""
         words = words_of(self.gemm, mode)
         steps = ceil_div(words, self.tile_k * self.splits)
-        room = warp.scratch_room(self.problem) // self._stage_bytes
+        room = (warp.scratch_room(self.problem) - self._kept_bytes) // self._stage_bytes
         return steps, ceil_div(min(words, self.tile_k), TURN * self.slices), min(steps, room, _MOST_STAGES)
 
     @property
     def _stage_bytes(self) -> int:
         return 4 * (self.tile_m + self.tile_n) * self.tile_k
 
+    @property
+    def _kept_bytes(self) -> int:
+        """Returns the size of what lies behind the stages."""
+        return 0
+
     def _scratch(self, stages: int) -> int:
-        return max(stages * self._stage_bytes, 4 * self.slices * self.tile_m * self._pitch)
+        return max(stages * self._stage_bytes + self._kept_bytes, 4 * self.slices * self.tile_m * self._pitch)
 
     @property
     def fits(self) -> bool:
@@ -193,11 +198,13 @@ def main_loop(
             "TILE_K": tile_k,
             "STEPS": steps,
             "WHOLE_STEPS": splits * steps * tile_k * width == 4 * gemm.k,
-            "BULK": False,
+            "UNIT_COPIES": False,
+            "HAS_WEIGHTS": filters.is_constant,
             "OVERLAPPING": gemm.k > gemm.channels,
         },
         types={"acc_t": Vector(result.dtype, stored), "chunk_t": Vector(result.dtype, width)},
         snippets={"mode": mode, "unit": unit},
+        early=(),
     )
 
 

@@ -11,7 +11,7 @@ from litecl.codegen.spec import KernelSpec, Read
 from litecl.codegen.storage import Buffer
 from litecl.ir import views
 from litecl.ir.tensor import FLOAT16, Tensor
-from litecl.kernels.cost import Work
+from litecl.kernels.cost import RESIDENT_SCRATCH, Work
 from litecl.kernels.gemm import gemm_tensor
 from litecl.kernels.gemm.common import Gemm, mostly_empty
 from litecl.kernels.map import map as plain_map
@@ -25,7 +25,7 @@ from litecl.util.stored import stored_as
 _TILE_K = 32  # words, as the unit's swizzle has them
 _SPARE = 1024 + 64  # bytes to align the stages, and for their barriers
 _FEWEST_ROWS = 512  # of a product for which `cost` has been measured
-_RESIDENT_SCRATCH = 220 << 10
+_LEAST_IN_A_MEGAKERNEL = 1 << 28  # multiply-adds. Smaller products would not repay the probe.
 # Each tile's blocks of 64 rows for a warpgroup, its columns, and its stages.
 _SHAPES = ((1, 64, 4), (1, 128, 3), (1, 128, 6), (1, 192, 4), (1, 256, 4), (2, 64, 4))
 
@@ -59,7 +59,8 @@ class WarpgroupGemm(Variant):
 
     @property
     def priority(self) -> Priority:
-        is_large = self.gemm.m >= _FEWEST_ROWS
+        gemm, least = self.gemm, _LEAST_IN_A_MEGAKERNEL * self.problem.target.megakernel
+        is_large = gemm.m >= _FEWEST_ROWS and gemm.groups * gemm.m * gemm.n * gemm.k >= least
         return gemm_tensor.priority_of(self.problem) if is_large else Priority.TUNING_ONLY
 
     @property
@@ -67,7 +68,8 @@ class WarpgroupGemm(Variant):
         """Has weights of its own, from least squares over 59 layers of ResNet-50 and of transformers."""
         gemm, area = self.gemm, self.tile_m * self.tile_n / 128**2
         share = ceil_div(self.tiles, self.problem.device.compute_units)
-        rounds = ceil_div(share, 2 if area <= 1 and 2 * self.scratch <= _RESIDENT_SCRATCH else 1)
+        is_shared = area <= 1 and 2 * self.scratch <= RESIDENT_SCRATCH and not self.problem.target.megakernel
+        rounds = ceil_div(share, 1 + is_shared)
         waiting = rounds * (230 + 240 * self.steps + 218 * area)  # which a second group on the unit hides
         copying = self.rows * (124 + 58 * (gemm.k > gemm.channels))
         working = share * (self.steps * (191 * area + copying) + 1234 * area)
@@ -104,12 +106,12 @@ class WarpgroupGemm(Variant):
                 "STAGES": min(self.stages, self.steps),
                 "AHEAD": self.steps if self.steps <= self.stages else self.stages - 1 - in_flight,
                 "IN_FLIGHT": in_flight,
-                "BULK": is_bulk,
+                "UNIT_COPIES": is_bulk,
                 "PADDED_N": self.gemm.n + -self.gemm.n % 32,
                 "BATCH": 2,
             },
             scratch=self.scratch,
-            most_scratch=self.problem.device.warpgroup_memory,
+            uses_wgmma=True,
         )
         first = [] if padded.tensor is result else [plain_map.spec(replace(self.problem, tensor=x))]
         return [*first, *with_final_reduction(self.problem, spec, self.splits)]
@@ -146,9 +148,7 @@ def _with_whole_chunks(problem: Problem) -> Tensor:
 
 
 def applies(problem: Problem) -> bool:
-    usable = (
-        problem.device.warpgroup_memory and not problem.target.megakernel and gemm_tensor.applies(problem)
-    )
+    usable = problem.device.warpgroup_memory and gemm_tensor.applies(problem)
     return bool(usable) and warp.expected_mode(problem) in WGMMA.modes
 
 
@@ -158,7 +158,6 @@ def candidates(problem: Problem) -> Iterator[WarpgroupGemm]:
         for splits in (1, 2, 3, 4):
             variant = WarpgroupGemm(problem, gemm, *shape, splits)
             pays = splits == 1 or (variant.tiles <= device.compute_units and variant.steps >= 4)
-            # A lone tile may be chained to others, whose scratch would overwrite its barriers.
-            fits = variant.scratch <= device.warpgroup_memory and variant.tiles > 1
+            fits = variant.scratch <= device.warpgroup_memory
             if pays and fits and not mostly_empty(variant.tile_n, max(gemm.n, 33)):
                 yield variant

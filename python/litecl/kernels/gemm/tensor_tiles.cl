@@ -4,6 +4,16 @@
 enum { CHUNKS = TILE_K / 4, SWEEP = THREADS / CHUNKS, ACROSS = TILE_N / 4, DOWN = THREADS / ACROSS };
 const int slice = udiv(warp, WARPS_M * WARPS_N), chunk = umod(tid, CHUNKS);
 const int top = umod(warp, WARPS_M) * ROWS * 16, first = umod(udiv(warp, WARPS_M), WARPS_N) * COLUMNS * 8;
+// A thread stores one vector of every DOWN-th row, BATCH of them at a time.
+const int out_row = udiv(tid, ACROSS), out_column = umod(tid, ACROSS) * 4;
+const int out_n = N % TILE_N == 0 ? n0 + out_column : min(n0 + out_column, (N - 1) / 4 * 4);
+fetched_t fetched[BATCH];
+{% endmacro %}
+
+{# Loads what the epilogue reads for a batch. A template that `waits` loads the first while its copies arrive. #}
+{% macro fetch_batch(pass) %}
+#pragma unroll
+for (int i = 0; i < BATCH; ++i) fetched[i] = fetch(split * M + min(m0 + out_row + ({{ pass }} + i) * DOWN, M - 1), group, out_n);
 {% endmacro %}
 
 {# Runs the caller for each row `r` of which this thread copies a chunk, as its `i`-th. #}
@@ -19,16 +29,9 @@ for (int i = 0; i < ({{ extent }} + SWEEP - 1) / SWEEP; ++i) {
 
 {# Adds up the slices and stores the sums. `total` gives those of fragment `i`. #}
 {% macro finish(total) %}
-// A thread stores one vector of every DOWN-th row, BATCH of them at a time.
-const int out_row = udiv(tid, ACROSS), out_column = umod(tid, ACROSS) * 4;
-const int out_n = N % TILE_N == 0 ? n0 + out_column : min(n0 + out_column, (N - 1) / 4 * 4);
-fetched_t fetched[BATCH];
-{% set fetch_batch %}
-#pragma unroll
-for (int i = 0; i < BATCH; ++i) fetched[i] = fetch(split * M + min(m0 + out_row + (pass + i) * DOWN, M - 1), group, out_n);
-{% endset %}
-int pass = 0;
-{{ fetch_batch }}
+{% if not waits %}
+{{ fetch_batch(0) }}
+{% endif %}
 barrier(CLK_LOCAL_MEM_FENCE);
 __local {{ acc_t.scalar }}* sums = (__local {{ acc_t.scalar }}*)scratch;
 #pragma unroll
@@ -41,7 +44,7 @@ for (int i = 0; i < ROWS * COLUMNS; ++i) {
 barrier(CLK_LOCAL_MEM_FENCE);
 
 #pragma unroll 1
-for (;;) {
+for (int pass = 0;;) {
   #pragma unroll
   for (int i = 0; i < BATCH; ++i) {
     const int r = out_row + (pass + i) * DOWN;
@@ -54,6 +57,6 @@ for (;;) {
   }
   pass += BATCH;
   if (BATCH * DOWN >= TILE_M || pass * DOWN >= TILE_M) break;
-  {{ fetch_batch | indent(2) }}
+  {{ fetch_batch("pass") | trim | indent(2) }}
 }
 {% endmacro %}

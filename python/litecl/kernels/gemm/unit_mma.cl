@@ -4,6 +4,7 @@
 {% macro begin() %}
 {{ warp.declare(mode) }}
 {{ tiles.place_warp() }}
+enum { STAGE = (TILE_M + TILE_N) * CHUNKS };
 __local uint4* stages = (__local uint4*)scratch;
 sums_t acc[ROWS][COLUMNS];
 #pragma unroll

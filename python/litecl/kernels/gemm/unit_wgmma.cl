@@ -2,12 +2,12 @@
    two warpgroups has ROWS blocks of 64 rows, and all the columns. IN_FLIGHT steps may outlast their turn. #}
 {% import "kernels/tensor_cores/warpgroup.cl" as warpgroup %}
 {% macro begin() %}
-enum { CHUNKS = TILE_K / 4, SWEEP = THREADS / CHUNKS, SUMS = TILE_N / 2 };
+enum { CHUNKS = TILE_K / 4, SWEEP = THREADS / CHUNKS, STAGE = (TILE_M + TILE_N) * CHUNKS, SUMS = TILE_N / 2 };
 const int chunk = umod(tid, CHUNKS), top = udiv(tid, 128) * ROWS * 64;
 __local uint4* stages = swizzle_aligned(scratch);
-{% if BULK %}
-__local ulong* arrivals = (__local ulong*)(stages + STAGES * (TILE_M + TILE_N) * CHUNKS);
-if (tid < STAGES) prepare_arrival(arrivals + tid);
+{% if UNIT_COPIES %}
+__local ulong* arrivals = (__local ulong*)(stages + STAGES * STAGE);
+prepare_arrivals(arrivals, STAGES);
 {% endif %}
 {{ acc_t.scalar }} acc[ROWS][SUMS];
 #pragma unroll
@@ -21,13 +21,13 @@ for (int i = 0; i < ROWS * SUMS; ++i) acc[i / SUMS][i % SUMS] = 0;
 
 {# Constant weights lie in memory as they will in a stage, so one bulk copy brings a step's. #}
 {% macro copy_weights() %}
-const int planes = (group * SPLITS + split) * STEPS + step, count = min((int)TILE_N, PADDED_N - n0) * CHUNKS;
+const int planes = (group * SPLITS + split) * STEPS + copied, count = min((int)TILE_N, PADDED_N - n0) * CHUNKS;
 __global const uint4* first = (__global const uint4*)right(0) + (planes * PADDED_N + n0) * CHUNKS;
-start_bulk_copy(to + TILE_M * CHUNKS, first, count, arrivals + umod(step, STAGES));
+start_bulk_copy(to + TILE_M * CHUNKS, first, count, arrivals + umod(copied, STAGES));
 {% endmacro %}
 
 {% macro multiply() %}
-{% if BULK %}
+{% if UNIT_COPIES %}
 await_arrival(arrivals + umod(step - AHEAD, STAGES), udiv(step - AHEAD, STAGES));
 {% endif %}
 BEGIN_PRODUCTS();
@@ -44,6 +44,10 @@ END_PRODUCTS();
 {# A lane stores eight outputs of every 32, in two rows of each block. The loop is not unrolled, since fused
    work may be long. So each turn takes the first sums, and moves the others up. #}
 {% macro finish() %}
+{% if UNIT_COPIES %}
+barrier(CLK_LOCAL_MEM_FENCE);
+retire_arrivals(arrivals, STAGES);
+{% endif %}
 AWAIT_PRODUCTS_BUT(0);
 #pragma unroll
 for (int i = 0; i < ROWS * SUMS; ++i) {{ warpgroup.settle(mode, "acc[i / SUMS][i % SUMS]") }}

@@ -8,7 +8,9 @@ from litecl.kernels.tensor_cores.warp import Mode
 
 
 class MatrixUnit(NamedTuple):
-    template: str  # of the macros that know its fragments: `begin`, `column_of`, `multiply` and `finish`
+    # Of the macros that know its fragments: `begin`, `column_of`, `multiply`, `finish` and, if the unit lays
+    # the weights out in its own way, `copy_weights`.
+    template: str
     threads: int  # that issue an instruction together
     rows: int  # of an instruction's result
     modes: tuple[Mode, ...]
@@ -18,6 +20,7 @@ class MatrixUnit(NamedTuple):
 
 
 MMA = MatrixUnit("kernels/gemm/unit_mma.cl", 32, 16, tuple(Mode))
+MMA_OF_CODES = MMA._replace(template="kernels/gemm/unit_codes.cl", modes=(Mode.F16, Mode.TF32, Mode.SPLIT))
 WGMMA = MatrixUnit(
     "kernels/gemm/unit_wgmma.cl", 128, 64, (Mode.F16, Mode.TF32, Mode.S8), is_asynchronous=True
 )

@@ -32,3 +32,10 @@ const sums_t zeros = (acc_t)(0);
 {% macro total(mode, sums) %}
 {{- "join_sums(%s.coarse, %s.fine)" % (sums, sums) if mode == "split" else sums -}}
 {% endmacro %}
+
+{# Combines `value` over the four lanes that hold one row of a fragment. #}
+{% macro across_row(value, combine) %}
+{% for mask in (1, 2) %}
+{{ value }} = {{ combine.format(value, "(float2)(from_lane_xor(%s.x, %d, exchange), from_lane_xor(%s.y, %d, exchange))" % (value, mask, value, mask)) }};
+{% endfor %}
+{%- endmacro %}

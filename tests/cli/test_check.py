@@ -9,6 +9,7 @@ from PIL import Image
 from litecl.devtools import ranking
 from litecl.devtools.accuracy import FP32_BOUND, HALF_BOUND, relative_error
 from litecl.devtools.agreement import measure
+from litecl.devtools.comparison import _uninformative
 from litecl.devtools.inputs import calls_for, main_call
 from litecl.errors import LiteclError
 from litecl.runtime.executable import Executable
@@ -200,6 +201,11 @@ def test_outputs_that_tell_nothing_make_it_inconclusive(litecl, save, tmp_path, 
     np.save(file := tmp_path / "x.npy", np.full((1, 5), value, "f"))
     found = facts(litecl("check", save(model), "--input", file, "--json"))
     assert (found["ok"], found["conclusive"], found["outputs"][0]["uninformative"]) == (True, False, seen)
+
+
+def test_an_output_that_turns_to_nans_at_a_later_step_tells_nothing():
+    steps = [np.array([1.0, 2.0]), np.array([3.0, np.nan]), np.full(2, np.nan)]
+    assert (_uninformative(steps[:2]), _uninformative(steps)) == (None, "all NaN at step 3")
 
 
 def test_an_output_from_the_cpu_alone_does_not_make_it_conclusive(litecl, save):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from litecl.devtools.language_reference import LanguageReference
 from litecl.llm.decoder import Decoder
 from support.command_line import assert_refused, facts
 from support.decoder_model import DecoderModel
@@ -42,6 +43,20 @@ def test_check_finds_one_wrong_step(litecl, small, monkeypatch, factor):
     early, late = found["outputs"]
     assert early["ok"] and not late["ok"] and late["worst_position"] == 46
     assert "disagrees in the late steps" in found["verdict"]
+
+
+@pytest.mark.parametrize("lost", [1, 6])
+def test_steps_that_the_oracle_cannot_compute_make_check_inconclusive(litecl, small, monkeypatch, lost):
+    def spoilt(self, ids, count, right=LanguageReference.logits):
+        logits = right(self, ids, count)
+        logits[:lost] *= np.nan if len(ids) == SMALL.cache else 1
+        return logits
+
+    monkeypatch.setattr(LanguageReference, "logits", spoilt)
+    found = facts(litecl("check", small, "--steps", 6, "--json"))
+    assert found["ok"] and not found["conclusive"] and f"all NaN in {lost} step" in found["verdict"]
+    assert [(x["not_compared"], x["same_top_token"]) for x in found["outputs"]] == [(0, 6), (lost, 6 - lost)]
+    assert (found["outputs"][1]["error"] is None) == (lost == 6)
 
 
 def test_check_takes_no_more_steps_than_the_context_has(litecl, small):

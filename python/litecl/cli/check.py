@@ -112,11 +112,11 @@ def _check_logits(model: Path, session: LanguageSession, steps: int | None) -> O
         (
             x.name,
             f"{x.first_position:,} to {x.last_position:,}",
-            f"{x.worst_position:,}",
-            f"{x.error:.1e}",
+            "-" if x.worst_position is None else f"{x.worst_position:,}",
+            "-" if x.error is None else f"{x.error:.1e}",
             f"{x.bound:.1e}",
-            f"{x.same_top_token} of {steps}",
-            "ok" if x.ok else "OUT OF BOUNDS",
+            f"{x.same_top_token} of {steps - x.not_compared}",
+            "OUT OF BOUNDS" if not x.ok else f"{x.not_compared} not compared" if x.not_compared else "ok",
         )
         for x in outputs
     ]

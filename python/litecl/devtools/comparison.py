@@ -115,8 +115,11 @@ def _uninformative(steps: Sequence[Array]) -> str | None:
     values = np.concatenate([x.ravel() for x in steps])
     if not values.size:
         return "empty"
-    if values.dtype.kind in "fc" and not np.isfinite(values).any():
-        return "all NaN" if np.isnan(values).all() else "all infinite or NaN"
+    if values.dtype.kind in "fc":
+        if not np.isfinite(values).any():
+            return "all NaN" if np.isnan(values).all() else "all infinite or NaN"
+        if lost := [number for number, x in enumerate(steps, 1) if x.size and np.isnan(x).all()]:
+            return f"all NaN at step {lost[0]}"  # as when a state has overflowed
     if (values != values[0]).any():
         return None
     if values.dtype.kind in "biufc" and not values[0]:

@@ -11,6 +11,7 @@ from litecl.devtools import models
 from litecl.devtools.accuracy import HALF_BOUND, bound_for, relative_error
 from litecl.devtools.language_reference import LanguageReference
 from litecl.devtools.language_session import LanguageSession
+from litecl.devtools.text import counted
 from litecl.devtools.verdict import Verdict, failure, inconclusive, success
 from litecl.llm.container import MAIN_ROLE, read_container
 
@@ -25,11 +26,12 @@ class Steps:
     name: str
     first_position: int
     last_position: int
-    worst_position: int
-    error: float
+    worst_position: int | None  # this and the error are None if no step could be compared
+    error: float | None
     bound: float
     ok: bool
     same_top_token: int  # the number of steps in which both rank the same token first
+    not_compared: int  # the number of steps in which the oracle's logits are all NaN
     uninformative: bool  # whether the oracle's logits are constant or not finite in every step
 
 
@@ -48,20 +50,22 @@ def compare(path: Path, session: LanguageSession, steps: int) -> list[Steps]:
             expected = reference.logits(ids, steps)
         logits = np.asarray(decoder.logits(ids, steps), np.float32)
         # The oracle also computes padding, whose fully masked rows can put NaNs into its cache.
-        errors = [
-            0 if np.isnan(y).all() else relative_error(x, y) for x, y in zip(logits, expected, strict=True)
-        ]
-        worst, varied = int(np.argmax(errors)), (expected != expected[:, :1]).any(axis=1)
+        compared = ~np.isnan(expected).all(axis=1)
+        positions = np.arange(length - steps, length)[compared].tolist()
+        logits, expected = logits[compared], expected[compared]
+        errors = dict(zip(positions, map(relative_error, logits, expected), strict=True))
+        varied = (expected != expected[:, :1]).any(axis=1)
         found.append(
             Steps(
                 name=name,
                 first_position=length - steps,
                 last_position=length - 1,
-                worst_position=length - steps + worst,
-                error=errors[worst],
+                worst_position=max(errors, key=errors.__getitem__, default=None),
+                error=max(errors.values(), default=None),
                 bound=bound,
-                ok=errors[worst] <= bound,
+                ok=all(error <= bound for error in errors.values()),
                 same_top_token=int(np.count_nonzero(logits.argmax(axis=1) == expected.argmax(axis=1))),
+                not_compared=steps - len(errors),
                 uninformative=not (varied & np.isfinite(expected).any(axis=1)).any(),
             )
         )
@@ -77,6 +81,8 @@ def judge(session: LanguageSession, outputs: list[Steps]) -> Verdict:
         return inconclusive(
             "The CPU runs some products and may round their inputs, so the bound is wide.", []
         )
+    if count := sum(x.not_compared for x in outputs):
+        return inconclusive(f"The oracle's logits are all NaN in {counted(count, 'step')}.", [])
     if all(x.uninformative for x in outputs):
         return inconclusive("The oracle's logits are constant or not finite.", [])
     return success([])

@@ -65,10 +65,10 @@ def test_a_nan_in_the_mask_reaches_its_query():
     model = Model()
     attend_to_cache(model, (1, KEYS, 16), 2, 9, causal(2, KEYS, 9))
     model.values[-1][1, 280] = np.nan
-    [got], [wanted] = (
-        Delegated(model.build()).run(model.values),
-        run(reference_of(model.build()), model.values),
-    )
+    delegated = Delegated(content := model.build())
+    delegated.assert_delegated()
+    [got], [wanted] = delegated.run(model.values), run(reference_of(content), model.values)
+    assert attention_kernels(delegated) == ["decode_attention"]
     assert np.isnan(wanted[0, 1]).all()
     np.testing.assert_allclose(got, wanted, atol=1e-5)
 

@@ -92,11 +92,10 @@ def test_infinities_and_nans_in_a_row_reach_only_that_row(rows, options):
     model, values = Model(), np.ones((rows, 256), np.float32)
     values[0, 7], values[2, 200] = np.nan, np.inf
     dense(model, model.feed(values), Weights.seeded(model.random, (128, 256), 8))
-    content = model.build(infer_shapes=False)
-    [got], [wanted] = (
-        Delegated(content, **options).run([values]),
-        run(reference_of(with_real_weights(content)), [values]),
-    )
+    delegated = Delegated(content := model.build(infer_shapes=False), **options)
+    delegated.assert_delegated()
+    [got], [wanted] = delegated.run([values]), run(reference_of(with_real_weights(content)), [values])
+    assert delegated.steps
     np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 

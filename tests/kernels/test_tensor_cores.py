@@ -20,7 +20,7 @@ from support import environment
 from support.builder import Model
 from support.devices import emulating, plans_of
 from support.graphs import attention
-from support.layers import binary, bottleneck, conv, weights
+from support.layers import binary, bottleneck, conv, stored, weights
 from support.oracle import Delegated, check, compile_only
 from support.products import integer_weights, product
 from support.variants import (
@@ -43,11 +43,6 @@ def on_tensor_cores(layer, **options):
     )
     layer(model := Model())
     return model, choosing({problem.key: variant.label})
-
-
-def stored(m, shape):
-    """Returns a tensor that a kernel has written, so that it may be stored as halves."""
-    return conv(m, m.input((*shape[:-1], 1)), (shape[-1], 1, 1, 1), activation="RELU6")
 
 
 def mirrored(m):

@@ -14,7 +14,7 @@ from litecl.kernels.variant import Priority
 from litecl.opencl.worker import unhidden
 from litecl.passes import fusion
 from support.builder import Model
-from support.layers import add, attend, conv
+from support.layers import add, attend, conv, stored
 from support.oracle import check, compile_only
 from support.products import product
 from support.variants import (
@@ -33,10 +33,6 @@ NVIDIA = {"emulate": "nvidia"}
 def separate_launches():
     with without_megakernels():
         yield
-
-
-def stored(m, shape):
-    return conv(m, m.input((*shape[:-1], 1)), (shape[-1], 1, 1, 1), activation="RELU6")
 
 
 def residual(m):
@@ -141,6 +137,16 @@ def test_a_program_whose_binary_still_hides_them_is_refused():
         pytest.raises(LiteclError, match="uncovered"),
     ):
         device.program("#define SM_90A\n__kernel void nothing(void) {}", None)
+
+
+def test_a_program_without_them_is_not_asked_for_a_binary_that_nothing_keeps():
+    device = litecl.load_delegate()._delegate.engine.device
+    with (
+        mock.patch.object(device, "info", replace(device.info, nvidia_capability=(9, 0))),
+        mock.patch("pyopencl.Program.binaries", new_callable=mock.PropertyMock, create=True) as binaries,
+    ):
+        device.program("__kernel void nothing(void) {}", None)
+    binaries.assert_not_called()
 
 
 def test_a_binary_gets_its_hidden_instructions_and_their_target():

@@ -45,6 +45,11 @@ def conv(graph, x, filters, bias="constant", **window):
     return _convolution(graph, "CONV_2D", (x, filters, weights(graph, filters.shape[:1], bias)), **window)
 
 
+def stored(graph, shape):
+    """Returns a tensor that a kernel has written, so that it may be stored as halves."""
+    return conv(graph, graph.input((*shape[:-1], 1)), (shape[-1], 1, 1, 1), activation="RELU6")
+
+
 def depthwise(graph, x, filters, bias="constant", multiplier=1, **window):
     """Adds a DEPTHWISE_CONV_2D. `filters` is a tensor or a shape: [1, height, width, outputs]."""
     filters = weights(graph, filters) if isinstance(filters, tuple) else filters

@@ -137,11 +137,12 @@ class Programs:
 
     def _compile(self, source: Source, batch: Sequence[str], cache_dir: Path | None) -> Built:
         program = self._build(cl.Program(self._context, text := source.text(batch)), text)
-        binary = program.binaries[0] if cache_dir or any(self._info().nvidia_capability) else b""
-        if whole := unhidden(binary):
+        hides_wgmma = "SM_90A" in text and any(self._info().nvidia_capability)
+        binary = program.binaries[0] if cache_dir or hides_wgmma else b""
+        if hides_wgmma:
+            if not (whole := unhidden(binary)):  # It would trap, and lose the context.
+                raise LiteclError("this driver's binaries are not text in which wgmma can be uncovered")
             program, binary = self._build(cl.Program(self._context, [self._handle], [whole]), text), whole
-        elif "SM_90A" in text and any(self._info().nvidia_capability):  # It would trap, and lose the context.
-            raise LiteclError("this driver's binaries are not text in which wgmma can be uncovered")
         self._store(source, batch, cache_dir, binary)
         return dict.fromkeys(batch, program)
 

@@ -16,6 +16,7 @@ from litecl.ir.embedding import Padding, Unpaddable, ensure
 from litecl.ir.tensor import Graph, placeholder, topological
 from litecl.passes.padding.graph import PaddedGraph
 from litecl.target.info import DeviceInfo
+from litecl.util.integers import next_power_of_two
 from litecl.util.recent import Recent
 
 _log = logging.getLogger("litecl")
@@ -90,7 +91,7 @@ class Ranges:
         order = topological(graph.outputs, lambda x: x.is_constant)
         layers = [x.op.operations(x) for x in order if isinstance(x.op, ComputeOp)]
         work = sum(layers) + sum(x.size for x in graph.inputs)
-        coarse = {key: max(_power_of_two(x), _LEAST_COARSE_CAPACITY) for key, x in extents.items()}
+        coarse = {key: max(next_power_of_two(x), _LEAST_COARSE_CAPACITY) for key, x in extents.items()}
         growth = max(
             math.prod(coarse[key] / extents[key] for key in extents if key[0] == n) for n, _ in extents
         )
@@ -141,10 +142,6 @@ def _resized(given: Given, extents: _Extents) -> Given:
     }
 
 
-def _power_of_two(extent: int) -> int:
-    return 1 << (extent - 1).bit_length()
-
-
 def _fine(extent: int) -> int:
-    whole = max(_power_of_two(extent), _LEAST_CAPACITY)
+    whole = max(next_power_of_two(extent), _LEAST_CAPACITY)
     return between if max(extent, _FIRST_HALF_STEP) <= (between := whole * 3 // 4) else whole

@@ -76,10 +76,8 @@ def _weights(product: Tensor, most_rows: int = MOST_ROWS) -> Tensor | None:
     if not (is_matrix and x.shape[-1] == depth and product.size // outputs == x.size // depth <= most_rows):
         return None
     matrix = views.reshape(filters, (outputs, depth))
-    if isinstance((source := views.without_reshapes(filters)).op, packing.Widen):
-        return replace(source, shape=matrix.shape)
-    is_stored = views.is_weight(matrix) and matrix.dtype in (INT8, FLOAT32)
-    return packing.widened(matrix) or (matrix if is_stored else None)
+    is_plain = views.is_weight(matrix) and matrix.dtype in (INT8, FLOAT32) and not packing.widened(matrix)
+    return matrix if is_plain else packing.as_widened(matrix)
 
 
 def _format(weights: Tensor) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from litecl.devtools.accuracy import bound_for, relative_error
 from litecl.devtools.language_reference import LanguageReference
 from litecl.errors import LiteclError
 from litecl.frontend.operators import OPERATORS
+from litecl.llm import stored_graphs
 from litecl.llm.steps import DeviceSteps
 from support import decoder_model
 from support.decoder_model import DecoderModel
@@ -84,6 +85,10 @@ def test_logits_early_and_late(changes, options, tmp_path):
     assert all(x.partitions == 1 and not x.declined for x in litecl.report(model))
 
 
+def _unbuilt(plan, *_):
+    return SimpleNamespace(plan=plan, successor=None)
+
+
 def test_a_megakernel_decodes_in_one_launch(tmp_path):
     with megakernels():
         model = litecl.LanguageModel(WIDE.write(tmp_path / "model.litertlm"), emulate="nvidia")
@@ -95,7 +100,7 @@ def test_a_megakernel_decodes_in_one_launch(tmp_path):
 @pytest.mark.parametrize(("weights", "bits"), [("int8", 8), ("int4", 4), ("int4b32", 4.5)])
 def test_the_signatures_share_one_packed_copy_of_the_weights(weights, bits, profile, tmp_path):
     config = replace(WIDE, layers=1, width=768, hidden=768, heads=24, kv_heads=24, weights=weights)
-    with mock.patch("litecl.engine.Executable", lambda plan, *_: SimpleNamespace(plan=plan, successor=None)):
+    with mock.patch("litecl.engine.Executable", _unbuilt):
         model = litecl.LanguageModel(config.write(tmp_path / "model.litertlm"), emulate=profile)
         assert 1 < model._decoder().weight_bytes / ((7 * 768 + 200) * 768 * bits / 8) < 1.05
 
@@ -224,6 +229,14 @@ def test_stored_graphs_belong_to_the_bytes_that_they_were_made_from(stored_plans
     for config, content in ((other, changed), (SMALL, original)):
         overwrite(content)
         assert_logits(litecl.LanguageModel(path, cache_dir=tmp_path / "cache"), config)
+
+
+def test_a_cold_start_hashes_the_file_once_to_find_its_graphs_and_once_to_store_them(stored_plans, tmp_path):
+    with mock.patch.object(stored_graphs, "_digest", wraps=stored_graphs._digest) as digest:
+        model = litecl.LanguageModel(SMALL.write(tmp_path / "model.litertlm"), cache_dir=tmp_path / "cache")
+        with mock.patch("litecl.engine.Executable", _unbuilt):
+            assert len(model._decoder().build()) > 1
+    assert digest.call_count == 2
 
 
 def test_a_model_with_a_declined_node_runs_through_the_interpreter(tmp_path, caplog):

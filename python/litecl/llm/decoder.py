@@ -135,7 +135,9 @@ class Decoder:
 
     def graphs(self) -> dict[str, Graph]:
         """Returns each signature's graph as it is compiled, unless the model runs through the interpreter."""
-        return {x.name: graph for x in self._outline.signatures if (graph := self._steps.graph(x))}
+        found = {x.name: graph for x in self._outline.signatures if (graph := self._steps.graph(x))}
+        self._save_graphs()
+        return found
 
     def build(self) -> list[Plan]:
         """Builds the final plans of all signatures, which it returns, and of greedy sampling."""
@@ -253,11 +255,18 @@ class Decoder:
             )
             if self._delegate.engine.options.tuning == "full":  # its timings need the device to themselves
                 builds[-1].wait()
-        for build in builds:
-            build.wait()
+        try:
+            self._save_graphs()
+        finally:
+            for build in builds:
+                build.wait()
         for build in builds:
             build.result()
         self._prepared.update(new)
+
+    def _save_graphs(self) -> None:
+        if graphs := self._graphs:
+            graphs.save()
 
     def _check(self) -> None:
         for submission in self._unchecked:

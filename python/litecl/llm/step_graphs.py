@@ -28,17 +28,18 @@ class StepGraphs:
         """Raises Declined if `decode`, the first stage, cannot run on the device alone."""
         self._stages, self._decode, decode = {x.name: x for x in stages}, stages[0], stages[0]
         self._names = list(decode.states)
-        self._graphs: dict[Stage, StepGraph] = {}
         self._declared = self.keys = declared_keys(decode)
+        resized = None
         if placeholders.is_placeholder(self.keys):
             wanted = context_length and max([context_length, *(x.length for x in stages[1:2])])  # to prefill
             try:
                 self.keys = placeholders.real_length(self._declared, wanted)
-                self._of(decode)
+                resized = self._import(decode)
             except Declined as reason:
                 _log.info("the cache keeps the length that its file declares: %s", reason)
                 self.keys = self._declared
-        graph = self._of(decode).graph
+        self._decode_graph = resized or self._import(decode)
+        graph = self._decode_graph.graph
         states = graph.inputs[1:]
         caches = [graph.outputs[number] for number in in_place(graph)]
         is_positional = len(caches) == len(states) and all(
@@ -47,12 +48,8 @@ class StepGraphs:
         self.outline = outline_of(stages, self.keys, is_positional, [x.nbytes for x in states])
 
     def of(self, signature: Signature) -> StepGraph:
-        return self._of(self._stages[signature.name])
-
-    def _of(self, stage: Stage) -> StepGraph:
-        if stage not in self._graphs:
-            self._graphs[stage] = self._import(stage)
-        return self._graphs[stage]
+        stage = self._stages[signature.name]
+        return self._decode_graph if stage is self._decode else self._import(stage)
 
     def _shape(self, declared: Shape) -> Shape:
         return placeholders.resized_shape(declared, self._declared, self.keys)

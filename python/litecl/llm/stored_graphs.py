@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from litecl.cache import graph_format, op_format, plan_cache, store
@@ -28,7 +29,7 @@ _PIECE = 8 << 20  # bytes that a thread hashes at once
 
 
 class StoredGraphs:
-    """Finds the outline and each signature's graph in the cache, or else imports and stores them."""
+    """Finds the outline and each signature's graph in the cache, or else imports them for `save`."""
 
     def __init__(
         self, models: Mapping[str, bytes], loaded: LoadedDelegate, name: str, context_length: int | None
@@ -37,6 +38,7 @@ class StoredGraphs:
         self._engine = loaded._delegate.engine
         self._digest = self._engine.options.cache_dir and _digest(models)
         self._graphs: dict[Signature, StepGraph] = {}
+        self._unsaved: dict[Path, Callable[[], bytes]] = {}
         self._lock = threading.RLock()
 
     def stages(self) -> list[Stage]:
@@ -60,6 +62,18 @@ class StoredGraphs:
                     lambda found: graph_format.encode(*found, models),
                 )
             return self._graphs[signature]
+
+    def save(self) -> None:
+        """Stores all that has been imported since the last call, unless the file has been overwritten."""
+        with self._lock:
+            unsaved, self._unsaved = self._unsaved, {}
+        contents = {}
+        for path, encode in unsaved.items():
+            with long_python_work(), contextlib.suppress(op_format.Inexpressible):
+                contents[path] = encode()
+        if contents and _digest(self._models) == self._digest:
+            for path, content in contents.items():
+                plan_cache.write(path, content)
 
     @cached_property
     def _stages(self) -> list[Stage]:
@@ -99,10 +113,7 @@ class StoredGraphs:
                     _log.info("importing again, since %s cannot be read: %s", path, error)
             made = make()
             if path:
-                with contextlib.suppress(op_format.Inexpressible):
-                    content = encode(made)
-                    if _digest(self._models) == self._digest:  # or else the file has been overwritten
-                        plan_cache.write(path, content)
+                self._unsaved[path] = partial(encode, made)
             return made
 
 

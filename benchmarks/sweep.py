@@ -69,7 +69,7 @@ def work(case, arguments, timing, deadline):
     for _, key, variants in sorted(batches, key=lambda batch: batch[0]):
         if time.time() > deadline:
             return
-        run = CandidateRun(found[key], variants, engine.device)
+        run = CandidateRun(found[key], variants, engine.device).build()
         with timing, arguments.output.open("a") as output:
             times = dict(zip((variant.label for variant in variants), run.seconds(5), strict=True))
             line = {"model": Path(file).name, **settings, "problem": key, "seconds": times}

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet, ref
 
@@ -136,13 +136,13 @@ class Engine:
         if proven:
             return build(choices, tiered)
         assert self._tuner
-        untuned = build({}, False)
+        untuned = cache(partial(build, {}, False))
         try:
-            tuned = build(choices, False)
+            tuned = build(choices, False, untuned)
         except LiteclError as error:
             _log.info("the tuned model cannot be built: %s", error)
             tuned = None
-        return self._tuner.race(graph, tuned, untuned)
+        return self._tuner.race(graph, tuned, untuned())
 
     def specialise(
         self,
@@ -202,7 +202,9 @@ class Engine:
         timestamped: bool,
         choices: Choices,
         tiered: bool,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Executable:
+        """Builds a plan. `meanwhile` is called while a worker compiles it, and perhaps more than once."""
         lowered: list[object] = []
         turn = ExitStack()
 
@@ -228,9 +230,15 @@ class Engine:
             first = plan_with(Merging.NONE) if is_split else plan
         if _uses_warpgroups(plan) and not self._probe_warpgroups():
             return self._build(
-                graph, replace(device, warpgroup_memory=0), merging, timestamped, choices, tiered
+                graph, replace(device, warpgroup_memory=0), merging, timestamped, choices, tiered, meanwhile
             )
         try:
+            if meanwhile:
+                finish = self.background.is_possible() and self.device.start_build(
+                    plan.code, cache_dir, workers
+                )
+                meanwhile()
+                programs = finish() if finish else None
             if programs:
                 return Executable(plan, self.device, cache_dir, programs=programs)
             with busy(f"litecl is compiling the model for {self.device.info.name}"):
@@ -246,7 +254,7 @@ class Engine:
             if not self._idle:
                 raise
             self._trim(-1)
-        return self._build(graph, device, merging, timestamped, choices, tiered)
+        return self._build(graph, device, merging, timestamped, choices, tiered, meanwhile)
 
     def _probe_warpgroups(self) -> bool:
         """Says whether wgmma, or its imitation, may run. It is asked late, so that few starts wait for it."""

@@ -54,7 +54,7 @@ def last_is_fastest(tried):
         tried.append(self._labels)
         return [1.0] * (len(self._labels) - 1) + [0.5]
 
-    return mock.patch.object(CandidateRun, "seconds", seconds)
+    return mock.patch.multiple(CandidateRun, build=lambda self: self, seconds=seconds)
 
 
 def whole_model_gains(gains=True):
@@ -98,14 +98,61 @@ def test_another_model_with_the_same_layer_runs_its_own_race(tmp_path):
     assert len(tried) == 1
 
 
+def beside_heavy_layers(count):
+    """Returns a model of a very small layer, and of so many larger ones that are alike."""
+    model = one_layer()
+    for _ in range(count):
+        conv(model, model.input((1, 18, 22, 20)), (48, 3, 3, 20))
+    return model
+
+
+def tuned_steps(model, folder):
+    steps = compile_only(model, emulate="mali-t880", tuning="full", cache_dir=folder).steps
+    return {step.shape[-1]: step.kernel for step in steps}
+
+
+def test_a_layer_with_little_of_the_time_stays_as_it_was_raced(tmp_path):
+    tried = []
+    with last_is_fastest(tried), whole_model_gains() as race:
+        first = tuned_steps(beside_heavy_layers(12), tmp_path)
+        assert [first[48]] == [labels[-1] for labels in tried]
+        assert tuned_steps(beside_heavy_layers(0), tmp_path)[24] == tried[1][-1] != first[24]
+        assert tuned_steps(beside_heavy_layers(12), tmp_path) == first
+    assert len(tried) == race.call_count == 2
+
+
+def test_a_stored_race_is_run_again_only_if_a_layer_lacks_its_result(tmp_path):
+    def forget(is_lost):
+        [file] = (tmp_path / "tuning").iterdir()
+        content = json.loads(file.read_text())
+        [(name, section)] = content["choices"].items()
+        content["choices"][name] = {key: x for key, x in section.items() if not is_lost(key)}
+        file.write_text(json.dumps(content))
+
+    with last_is_fastest([]):
+        with whole_model_gains():
+            tuned = tuned_steps(one_layer(), tmp_path)
+        with whole_model_gains(False):
+            forget(lambda key: key.endswith("untimed"))  # which earlier releases did not write
+            assert tuned_steps(one_layer(), tmp_path) == tuned
+            forget(lambda key: key.startswith("Conv"))
+            assert tuned_steps(one_layer(), tmp_path) != tuned
+
+
+def test_only_a_few_variants_near_the_best_are_timed(monkeypatch):
+    monkeypatch.setattr(tuner, "MOST_VARIANTS", 20)
+    default, *others = tuner._shortlist(layers.Layer(problem_of(layer, emulate="nvidia"), None))
+    assert 0 < len(others) <= 5 and all(x.cost < 1.5 * default.cost for x in others)
+
+
 def test_a_variant_that_does_not_build_spoils_no_other(tmp_path):
     tried, build = [], CandidateRun.__init__
     shortlist = tuner._shortlist(layers.Layer(problem_of(layer, emulate="mali-t880"), None))
 
-    def picky(self, layer, variants, device):
+    def picky(self, layer, variants, *rest):
         if shortlist[1].label in [variant.label for variant in variants]:
             raise LiteclError("the driver's compiler gave up")
-        build(self, layer, variants, device)
+        build(self, layer, variants, *rest)
 
     with last_is_fastest(tried), whole_model_gains(), mock.patch.object(CandidateRun, "__init__", picky):
         assert kernel(tuning="full", cache_dir=tmp_path) == shortlist[2].label

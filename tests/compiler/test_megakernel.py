@@ -84,11 +84,12 @@ def test_after_a_timeout_the_inference_is_run_again_from_the_same_state(way, cap
 
 
 def test_after_a_timeout_the_tuned_kernels_stay(tmp_path):
-    def last_is_fastest(_, layer, variants):
+    def last_is_fastest(_, layer, variants, run):
         return list(range(len(variants), 0, -1))
 
     with (
         mock.patch.object(tuner.Tuner, "_scores", last_is_fastest),
+        mock.patch.object(tuner.Tuner, "_start", return_value=None),
         mock.patch.object(tuner, "MOST_VARIANTS", 2),
         mock.patch.object(tuner, "_is_clearly_faster", return_value=True),
         mock.patch.object(megakernel, "MOST_POLLS", 0),

@@ -16,6 +16,7 @@ import pytest
 
 import litecl
 from litecl import engine
+from litecl.autotune import tuner
 from litecl.opencl import workers
 from litecl.opencl.programs import Programs
 from support.builder import Model
@@ -81,6 +82,19 @@ def test_workers_build_the_same_kernels(only_in_workers, tmp_path):
             np.testing.assert_equal(delegated.run(model.values), expected)
             litecl.wait_for_builds(delegated.delegate)
             delegated.delegate._delegate.engine.device.programs._live.clear()
+
+
+def test_workers_build_the_variants_and_the_tuned_model(only_in_workers, pool):
+    model = Model()
+    conv(model, model.input((1, 9, 11, 20)), (24, 3, 3, 20))
+    with (
+        mock.patch.multiple(tuner, MOST_VARIANTS=2, _RACE_SECONDS=0),
+        mock.patch.object(tuner, "launch_price", side_effect=[1e12, 0]),  # so that the second wins
+        mock.patch.object(Programs, "_compile", side_effect=AssertionError),
+        mock.patch.object(pool, "submit", wraps=pool.submit) as submit,
+    ):
+        check(model, tuning="full", **OPTIONS)
+    assert submit.call_count == 3  # the variants, and the two models of the race
 
 
 @pytest.mark.parametrize("moment", ["starting", "compiling"])

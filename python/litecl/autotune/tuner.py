@@ -8,17 +8,22 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from litecl.autotune.candidates import CandidateRun
 from litecl.autotune.tuning_file import TuningFile
 from litecl.compiler.layers import Layer, layers
+from litecl.compiler.lowering import Lowered
+from litecl.compiler.pipeline import lower_model
 from litecl.compiler.selection import Choices, candidates, select, tuning_candidates
 from litecl.errors import LiteclError
 from litecl.ir.elementwise import Guard, Map
 from litecl.ir.tensor import Graph, Tensor, topological
+from litecl.kernels.attention.warpgroup import WarpgroupAttention
 from litecl.kernels.cost import launch_price
+from litecl.kernels.gemm.gemm_warpgroup import WarpgroupGemm
 from litecl.kernels.variant import Variant
 from litecl.opencl.device import Device
 from litecl.options import Options
@@ -28,10 +33,16 @@ from litecl.util.progress import with_progress
 
 _log = logging.getLogger("litecl")
 
+T = TypeVar("T")
+
 MOST_VARIANTS = 20  # for each layer; each takes about a tenth of a second to build
+_MOST_NEAR = 6  # where the cost model can be trusted
+_NEAR = 1.5  # times the default's cost
+_TIMED_SHARE = 0.9  # of a model's estimated time
 _REPEATS = 9
 _CLEAR_WIN = 0.97  # of the default's time; a closer result may be noise
 _RACE_SECONDS = 0.5
+_UNTIMED, _SEPARATOR, _UNDECIDED = " leaves untimed", "; ", "undecided"  # in tuning files
 
 
 class Tuner:
@@ -43,7 +54,7 @@ class Tuner:
         self._results: dict[str, str] = {}
 
     def choices(self, graph: Graph) -> tuple[Choices, bool]:
-        """Tunes the layers that have no stored result.
+        """Tunes those of the slowest layers that have no stored result.
 
         Returns the choices, and whether they are final. If not, `race` must compare the tuned model with the
         untuned one.
@@ -51,14 +62,19 @@ class Tuner:
         self._results.update(self._file.read())
         found = layers(graph, self._target_device, self._options)
         entries = {key: _layer_entry(layer) for key, layer in found.items()}
-        missing = [key for key in found if entries[key] not in self._results]
-        earlier = self._file.read_portable() | self._results if missing else {}
-        for key in with_progress(missing, "Tuning litecl"):
-            self._remember(entries[key], self._winner(found[key], earlier).label)
-
         model = _model_entry(graph)
-        winners = {key: self._results[entries[key]] for key in found}
-        if model not in self._results:
+        # The race did not cover these layers, so they stay as they are even if another model tunes them.
+        untimed = self._results.get(model + _UNTIMED, "").split(_SEPARATOR)
+        timed = [key for key in found if entries[key] not in untimed]
+        if not all(entries[key] in self._results for key in timed):
+            slowest = _slowest(lower_model(graph, self._target_device, self._options, {}))
+            self._remember(model, _UNDECIDED)
+            self._tune({entries[x]: found[x] for x in slowest if entries[x] not in self._results})
+            timed = [key for key in found if entries[key] in self._results]
+            self._remember(model + _UNTIMED, _SEPARATOR.join(entries[x] for x in found if x not in timed))
+
+        winners = {key: self._results[entries[key]] for key in timed}
+        if self._results.get(model) not in ("tuned", "fast"):
             if any(label != select(found[key].problem, {}).label for key, label in winners.items()):
                 return winners, False
             self._remember(model, "fast")
@@ -81,22 +97,45 @@ class Tuner:
         self._results[key] = choice
         self._file.add({key: choice})  # at once, so that an interrupted run goes on from here
 
-    def _winner(self, layer: Layer, earlier: Choices) -> Variant:
-        """Times the shortlist and the choice in `earlier`. Returns a clear winner, or else the default."""
-        listed = [*_shortlist(layer), select(layer.problem, earlier)]
-        default, *others = variants = list({variant.label: variant for variant in listed}.values())
-        scores = self._scores(layer, variants)
-        if scores is None:  # one variant that fails takes the whole program with it, so try them singly
-            pairs = [self._scores(layer, [default, other]) or [1.0, math.inf] for other in others]
-            scores = [1.0, *(theirs / ours for ours, theirs in pairs)]
+    def _tune(self, layers: Mapping[str, Layer]) -> None:
+        """Stores a winner for each entry. Workers compile a layer's variants while the next is planned."""
+        earlier = self._file.read_portable() | self._results
+        self._device.programs.expect(len(layers) * _MOST_NEAR, self._options.compile_workers)
+        started = []
+        for entry in with_progress(list(layers), "litecl is preparing to tune"):
+            layer = layers[entry]
+            listed = [*_shortlist(layer), select(layer.problem, earlier)]
+            if len(variants := list({variant.label: variant for variant in listed}.values())) > 1:
+                started.append((entry, variants, self._start(layer, variants)))
+            else:
+                self._remember(entry, variants[0].label)
+        # Nothing is timed until all is built, since a compiler would disturb the times.
+        built = [
+            (entry, variants, run and _attempt(layers[entry], run.build))
+            for entry, variants, run in with_progress(started, "litecl is compiling variants")
+        ]
+        for entry, variants, run in with_progress(built, "Tuning litecl"):
+            self._remember(entry, self._winner(layers[entry], variants, run).label)
+
+    def _start(self, layer: Layer, variants: Sequence[Variant]) -> CandidateRun | None:
+        cache_dir, workers = self._options.cache_dir, self._options.compile_workers
+        return _attempt(layer, lambda: CandidateRun(layer, variants, self._device, cache_dir, workers))
+
+    def _winner(self, layer: Layer, variants: Sequence[Variant], run: CandidateRun | None) -> Variant:
+        """Returns a clear winner, or else the default, which is the first."""
+        default, *others = variants
+        scores = self._scores(layer, variants, run)
+        if scores is None:  # one variant that fails takes the whole plan with it, so try them singly
+            pairs = ([default, other] for other in others)
+            times = (self._scores(layer, x, self._start(layer, x)) or [1.0, math.inf] for x in pairs)
+            scores = [1.0, *(theirs / ours for ours, theirs in times)]
         score, variant = min(zip(scores, variants, strict=True), key=lambda pair: pair[0])
         return variant if score < _CLEAR_WIN * scores[0] else default
 
-    def _scores(self, layer: Layer, variants: Sequence[Variant]) -> list[float] | None:
-        try:
-            seconds = CandidateRun(layer, variants, self._device).seconds(_REPEATS)
-        except LiteclError as error:
-            _log.info("some variants of %s cannot run: %s", layer.problem.key, error)
+    def _scores(
+        self, layer: Layer, variants: Sequence[Variant], run: CandidateRun | None
+    ) -> list[float] | None:
+        if not (run and (seconds := _attempt(layer, lambda: run.seconds(_REPEATS)))):
             return None
         megakernel = layer.problem.target.megakernel
         prices = [
@@ -105,9 +144,30 @@ class Tuner:
         return [own + price - min(prices) for own, price in zip(seconds, prices, strict=True)]
 
 
+def _attempt(layer: Layer, call: Callable[[], T]) -> T | None:
+    try:
+        return call()
+    except LiteclError as error:
+        _log.info("some variants of %s cannot run: %s", layer.problem.key, error)
+        return None
+
+
+def _slowest(lowered: Lowered) -> list[str]:
+    """Returns the keys of the problems that take most of the estimated time, with their repeats counted."""
+    times: dict[str, float] = defaultdict(float)
+    for group, problem in lowered.problems.items():
+        if group.anchor:
+            times[problem.key] += max(lowered.kernels[group.destination].nanoseconds, 1)
+    keys = sorted(times, key=times.__getitem__, reverse=True)
+    before = itertools.accumulate((times[key] for key in keys), initial=0.0)
+    enough = _TIMED_SHARE * sum(times.values())
+    return [key for key, covered in zip(keys, before, strict=False) if covered < enough]
+
+
 def _layer_entry(layer: Layer) -> str:
     """Returns a layer's key in the file. A winner that was not timed against wgmma is only a candidate."""
-    return layer.problem.key + " with wgmma" * ("_warpgroup(" in select(layer.problem, {}).label)
+    uses_wgmma = isinstance(select(layer.problem, {}), WarpgroupGemm | WarpgroupAttention)
+    return layer.problem.key + " with wgmma" * uses_wgmma
 
 
 def _model_entry(graph: Graph) -> str:
@@ -140,10 +200,12 @@ def _shortlist(layer: Layer) -> list[Variant]:
         if variant.label != default.label:
             kinds[type(variant), variant.problem.threads].append(variant)
     turns = (variant for turn in itertools.zip_longest(*kinds.values()) for variant in turn if variant)
+    others: Iterator[Variant] = turns
     # The cost model was made for devices without a preferred block, so there it can rule out slow variants.
     if not layer.problem.target.preferences.block:
-        turns = (variant for variant in turns if variant.cost < 2 * default.cost)
-    return [default, *itertools.islice(turns, MOST_VARIANTS - 1)]
+        limit = default.cost + (_NEAR - 1) * abs(default.cost)
+        others = itertools.islice((variant for variant in turns if variant.cost < limit), _MOST_NEAR - 1)
+    return [default, *itertools.islice(others, MOST_VARIANTS - 1)]
 
 
 def _is_clearly_faster(challenger: Executable, baseline: Executable) -> bool:

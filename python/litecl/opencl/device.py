@@ -80,6 +80,13 @@ class Device:
         """Returns a program for each kernel."""
         return self._with_compiler(lambda: self.programs.build(source, cache_dir, most_workers))
 
+    def start_build(
+        self, source: Source, cache_dir: Path | None, most_workers: int | None
+    ) -> Callable[[], Built]:
+        """Sets any running workers to work, and returns the rest of `build`, to be called once."""
+        finish = self._with_compiler(lambda: self.programs.start(source, cache_dir, most_workers))
+        return lambda: self._with_compiler(finish)
+
     def cached(self, source: Source, cache_dir: Path | None) -> Built | None:
         """Returns a program for each kernel, if none has to be compiled."""
         built = self._with_compiler(lambda: self.programs.cached(source, cache_dir))

@@ -73,26 +73,33 @@ class Programs:
 
     def build(self, source: Source, cache_dir: Path | None, most_workers: int | None) -> Built:
         """Returns a program for each kernel. This thread compiles beside the workers."""
-        built = self.cached(source, cache_dir)
-        if missing := [name for name in source.kernels if name not in built]:
-            _log.info(
-                "compiling %d of %d kernels for %s", len(missing), len(source.kernels), self._info().name
-            )
-            if workers := self.expect(len(missing), most_workers):
-                batches = _batches(source, missing, _BATCHES_FOR_A_BUILDER * (workers + 1))
-                jobs = [self._job(source, batch, cache_dir) for batch in batches]
-                self._workers.submit(jobs, urgent=True)
-                for batch, job in zip(batches, jobs, strict=True):
-                    if self._workers.withdraw(job):
-                        built |= self._compile(source, batch, cache_dir)
-                for batch, job in zip(batches, jobs, strict=True):
-                    if batch[0] not in built:
-                        job.ended.wait()
-                        built |= self._finish(source, batch, cache_dir, job.binary)
-            else:
-                built |= self._compile(source, missing, cache_dir)
+        return self.start(source, cache_dir, most_workers)()
+
+    def start(self, source: Source, cache_dir: Path | None, most_workers: int | None) -> Callable[[], Built]:
+        """Gives the workers a source's new kernels, and returns the rest of `build`, to be called once."""
+        cached = self.cached(source, cache_dir)
+        if not (missing := [name for name in source.kernels if name not in cached]):
+            return lambda: cached
+        _log.info("compiling %d of %d kernels for %s", len(missing), len(source.kernels), self._info().name)
+        if not (workers := self.expect(len(missing), most_workers)):
+            return partial(self.completed, source, cached, cache_dir, None)
+        batches = _batches(source, missing, _BATCHES_FOR_A_BUILDER * (workers + 1))
+        jobs = [self._job(source, batch, cache_dir) for batch in batches]
+        self._workers.submit(jobs, urgent=True)
+
+        def finish() -> Built:
+            built = dict(cached)
+            for batch, job in zip(batches, jobs, strict=True):
+                if self._workers.withdraw(job):
+                    built |= self._compile(source, batch, cache_dir)
+            for batch, job in zip(batches, jobs, strict=True):
+                if batch[0] not in built:
+                    job.ended.wait()
+                    built |= self._finish(source, batch, cache_dir, job.binary)
             self._remember(source, cache_dir, built)
-        return built
+            return built
+
+        return finish
 
     def compile_elsewhere(
         self,
@@ -115,7 +122,7 @@ class Programs:
         return None
 
     def completed(self, source: Source, built: Built, cache_dir: Path | None, binary: bytes | None) -> Built:
-        """Adds the kernels that `compile_elsewhere` was to compile."""
+        """Adds the kernels that are not `built`, from the binary of `compile_elsewhere` if there is one."""
         if missing := [name for name in source.kernels if name not in built]:
             built = built | self._finish(source, missing, cache_dir, binary)
             self._remember(source, cache_dir, built)

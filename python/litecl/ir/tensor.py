@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 import numpy as np
 import numpy.typing as npt
@@ -79,39 +79,43 @@ class Constant(Op):
         return _digest(self.data) == self.digest
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Tensor:
-    """A tensor is a dense array in the model's own axis order. Two are equal only if they are one object."""
+    """A tensor is a dense array in the model's own axis order. Two are equal only if they are one object.
 
-    op: Op
-    operands: tuple[Tensor, ...] = field(repr=False)
-    shape: Shape
-    dtype: DType
+    It never changes. It is not `frozen` only because that makes it several times as slow to create.
+    """
+
+    op: Final[Op]
+    operands: Final[tuple[Tensor, ...]] = field(repr=False)
+    shape: Final[Shape]
+    dtype: Final[DType]
     size: int = field(init=False, repr=False, default=0)
     # A digest of the values, if the tensor is constant. The values are computed only
     # when asked for, so packing weights costs nothing until the device lacks them.
     key: str | None = field(init=False, repr=False, default=None)
+    is_constant: bool = field(init=False, repr=False, default=False)
 
     # How many elements are stored behind a constant: fewer than its size for a broadcast or a window.
     stored_size: int = field(init=False, repr=False, default=0)
     _value: list[Array] = field(init=False, repr=False, default_factory=list)  # remembered if it is small
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", math.prod(self.shape))
-        if not (self.op.foldable and all(keys := [operand.key for operand in self.operands])):
+        self.size = math.prod(self.shape)
+        if not self.op.foldable:
             return
+        for x in self.operands:
+            if not x.is_constant:
+                return
+        keys = [x.key for x in self.operands]
         held = largest = 0
         for x in self.operands:
             held, largest = held + x.stored_size, max(largest, x.size)
         if not self.op.is_view and largest > max(held, _MOST_FOLDED):
             return  # folding would store every copy or window, which a kernel need not
         recipe = f"({self.op.text}, {keys}, {self.shape}, {self.dtype.str!r})"
-        object.__setattr__(self, "key", hashlib.sha256(recipe.encode()).hexdigest())
-        object.__setattr__(self, "stored_size", min(held, self.size) if self.op.may_repeat else self.size)
-
-    @property
-    def is_constant(self) -> bool:
-        return self.key is not None
+        self.key, self.is_constant = hashlib.sha256(recipe.encode()).hexdigest(), True
+        self.stored_size = min(held, self.size) if self.op.may_repeat else self.size
 
     @property
     def rank(self) -> int:

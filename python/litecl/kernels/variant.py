@@ -19,6 +19,7 @@ from litecl.kernels.cost import Work, estimate
 from litecl.passes.precision import fit_in_halves
 from litecl.target.info import DeviceInfo
 from litecl.target.target import Target
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import settings, stored_name, stored_text
 
 _STORED_CONSTANT = "known "  # how tuning files mark a constant operand
@@ -170,10 +171,6 @@ def best(variants: Iterable[Variant]) -> Variant:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 def powers_of_two(limit: int, start: int = 1, step: int = 2) -> Iterator[int]:

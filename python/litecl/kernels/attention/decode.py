@@ -15,8 +15,9 @@ from litecl.ir.decoding import BOUNDED_TOGETHER, PEAK, TOTAL, CachedAttention, C
 from litecl.ir.fused_ops import register_values, side_operands
 from litecl.kernels.attention import attention
 from litecl.kernels.cost import WAVE, Work
-from litecl.kernels.variant import Priority, Problem, Variant, ceil_div, next_power_of_two
+from litecl.kernels.variant import Priority, Problem, Variant, ceil_div
 from litecl.passes.strides import collapsed
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _SPAN = 2  # vectors along the depth that a thread takes, if there are lanes enough

@@ -19,9 +19,10 @@ from litecl.ir.tensor import FLOAT16, FLOAT32, Array, Tensor, constant
 from litecl.kernels.gemm import common as products
 from litecl.kernels.gemm.common import Gemm
 from litecl.kernels.gemm.gemm_direct import DirectGemm
-from litecl.kernels.variant import Priority, Problem, ceil_div, next_power_of_two
+from litecl.kernels.variant import Priority, Problem, ceil_div
 from litecl.target.features import Feature
 from litecl.target.preferences import WeightPath
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _NEEDS = {

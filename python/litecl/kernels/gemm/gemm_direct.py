@@ -12,7 +12,8 @@ from litecl.codegen.values import Vector
 from litecl.kernels.cost import WAVE, Work, lines_touched
 from litecl.kernels.gemm.common import Gemm, GemmVariant, mostly_empty
 from litecl.kernels.gemm.common import applies as applies
-from litecl.kernels.variant import Problem, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Problem, ceil_div, powers_of_two
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _LOADS_IN_FLIGHT = 16  # how far a GPU's loops are unrolled

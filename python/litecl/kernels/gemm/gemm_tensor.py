@@ -19,7 +19,8 @@ from litecl.kernels.reduce.reduce import finishing_work, with_final_reduction
 from litecl.kernels.tensor_cores import warp
 from litecl.kernels.tensor_cores.units import MMA, MatrixUnit
 from litecl.kernels.tensor_cores.warp import THREADS, TURN, WARPS, Mode
-from litecl.kernels.variant import Priority, Problem, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Priority, Problem, Variant, ceil_div, powers_of_two
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _MOST_FRAGMENTS = 16  # accumulator fragments that fit in a warp's registers

@@ -14,7 +14,8 @@ from litecl.kernels.gemm import common as products
 from litecl.kernels.gemm import gemm_tensor
 from litecl.kernels.gemm.common import Gemm, GemmVariant, mostly_empty
 from litecl.kernels.reduce.reduce import finishing_work, with_final_reduction
-from litecl.kernels.variant import Priority, Problem, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Priority, Problem, ceil_div, powers_of_two
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _UNROLLED_PRODUCTS = 512

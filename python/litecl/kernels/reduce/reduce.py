@@ -16,9 +16,10 @@ from litecl.ir import views
 from litecl.ir.compute import Combiner, Reduce, neutral
 from litecl.ir.tensor import DType, Shape, Tensor, placeholder
 from litecl.kernels.cost import WAVE, Work, lines_touched
-from litecl.kernels.variant import Problem, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Problem, Variant, ceil_div, powers_of_two
 from litecl.target.info import DeviceInfo
 from litecl.target.target import Target
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 _UNROLL = 16

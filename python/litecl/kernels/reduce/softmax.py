@@ -14,7 +14,8 @@ from litecl.codegen.values import Vector, literal
 from litecl.ir import views
 from litecl.ir.compute import Softmax
 from litecl.kernels.cost import WAVE, Work, lines_touched
-from litecl.kernels.variant import Problem, Variant, ceil_div, next_power_of_two, powers_of_two
+from litecl.kernels.variant import Problem, Variant, ceil_div, powers_of_two
+from litecl.util.integers import next_power_of_two
 from litecl.util.stored import stored_as
 
 

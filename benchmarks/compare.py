@@ -140,7 +140,7 @@ class Comparison:
         return found
 
 
-def _pair(text: str) -> tuple[str, str]:
+def pair(text: str) -> tuple[str, str]:
     name, value = text.split("=", 1)
     return name, value
 
@@ -151,11 +151,11 @@ def parse() -> argparse.Namespace:
     add("folder", type=Path, help="holds the .tflite files")
     add("--photo", type=Path, help="for inputs shaped like images; others get noise")
     add("--precision", default="fp32", help="one, or several with commas between them")
-    add("--option", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="for litecl")
+    add("--option", type=pair, action="append", default=[], metavar="NAME=VALUE", help="for litecl")
     add("--peers", nargs="*", choices=_PEERS, default=list(_PEERS))
     add(
         "--torch",
-        type=_pair,
+        type=pair,
         nargs="+",
         default=[],
         metavar="FILE=ARCHITECTURE",

@@ -87,6 +87,12 @@ def through_model(model, options, inputs, seconds):
     return resident.measure(model, options, inputs, expected, device_ms, seconds)
 
 
+def cued() -> bool:
+    """Tells the parent that this process is ready, and waits for its turn. False if the parent is gone."""
+    print(f"\n{READY}", flush=True)
+    return bool(sys.stdin.readline())
+
+
 def main(engine, model, folder, seconds, *settings):
     folder, options = Path(folder), dict(setting.split("=", 1) for setting in settings)
     inputs, on_cue = list(np.load(folder / "inputs.npz").values()), options.pop("cue", None)
@@ -96,10 +102,8 @@ def main(engine, model, folder, seconds, *settings):
 
         shared = Path(options.pop("shared"))
         run, result = open_torch(sample=inputs[0], shared=shared, **options)
-    if on_cue:
-        print(f"\n{READY}", flush=True)
-        if not sys.stdin.readline():  # compare.py is gone
-            return
+    if on_cue and not cued():
+        return
     if engine != "torch":
         start = time.perf_counter()
         run, result = ENGINES[engine](Path(model), options)

@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,22 @@ _BACK_TO_BACK = 50
 
 def median_ms(call, seconds):
     return statistics.median(models.time_calls(call, seconds))
+
+
+def alone_and_back_to_back(
+    enqueue: Callable[[], object], run_and_wait: Callable[[], object], seconds: float
+) -> dict[str, float]:
+    """Times one run with its wait, and a run among many that are waited for once, for `seconds` each."""
+
+    def back_to_back() -> None:
+        for _ in range(_BACK_TO_BACK - 1):
+            enqueue()
+        run_and_wait()
+
+    return {
+        "resident_ms": median_ms(run_and_wait, seconds),
+        "back_to_back_ms": statistics.median(models.time_calls(back_to_back, seconds, 3)) / _BACK_TO_BACK,
+    }
 
 
 def pinned(arrays):
@@ -48,11 +65,6 @@ def measure(path, options, inputs, expected, device_ms, seconds):
         model.run(given)
         litecl.wait_for_builds(model)
 
-        def back_to_back():
-            for _ in range(_BACK_TO_BACK - 1):
-                model.run(tensors)
-            model.run(tensors)[0].wait()
-
         def first_runs():
             """Yields the results of each path, each from the first state."""
             for start in (model.run, lambda x: next(model.stream([x]))):
@@ -65,9 +77,9 @@ def measure(path, options, inputs, expected, device_ms, seconds):
                 [x.numpy().tobytes() for x in run] == [x.tobytes() for x in expected] for run in first_runs()
             ),
             "run_ms": median_ms(lambda: [np.asarray(x) for x in model.run(given)], seconds),
-            "resident_ms": median_ms(lambda: model.run(tensors)[0].wait(), seconds / 2),
-            "back_to_back_ms": statistics.median(models.time_calls(back_to_back, seconds / 2, 3))
-            / _BACK_TO_BACK,
+            **alone_and_back_to_back(
+                lambda: model.run(tensors), lambda: model.run(tensors)[0].wait(), seconds / 2
+            ),
             "device_ms": device_ms,
             "stream_per_s": frames_per_second(model, given, seconds / 2),
             "pinned_stream_per_s": frames_per_second(model, held, seconds / 2),

@@ -35,10 +35,23 @@ def time_cell(result: dict | None) -> str:
     return f"{result['median_ms']:.3f}" + ("" if result["whole"] else " (partly CPU)")
 
 
-def _table(part: dict) -> str:
-    def number(value: float | None, form: str = ".2f") -> str:
-        return "" if value is None else format(value, form)
+def number(value: float | None, form: str = ".2f") -> str:
+    return "" if value is None else format(value, form)
 
+
+def markdown(rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def save(report: dict, text: str, output: Path) -> None:
+    """Replaces OUTPUT.json and OUTPUT.md, so that neither is ever half written."""
+    for suffix, content in (("json", json.dumps(report, indent=1)), ("md", text)):
+        partial = Path(f"{output}.partial")
+        partial.write_text(content, "utf-8")
+        partial.replace(f"{output}.{suffix}")
+
+
+def _table(part: dict) -> str:
     peers = [peer for peer in PEERS if any(peer in results for results in part["models"].values())]
     names = [PEERS[peer] for peer in peers]
     rows = [["Model", "litecl ms", *(f"{name} ms" for name in names), *(f"× {name}" for name in names)]]  # noqa: RUF001
@@ -57,7 +70,7 @@ def _table(part: dict) -> str:
         means = [number(part[f"{key}geometric_mean_speed_up"].get(peer)) for peer in peers]
         row = [label, *[""] * (1 + len(peers)), *means]
         rows.append(row + [""] * (len(rows[0]) - len(row)))
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return markdown(rows)
 
 
 def _model_table(part: dict) -> str:
@@ -77,9 +90,7 @@ def _model_table(part: dict) -> str:
     means = ", ".join(
         f"{x:.2f} times {PEERS[peer]}" for peer, x in part["model_float_geometric_mean_speed_up"].items()
     )
-    return "".join(
-        f"| {' | '.join(row)} |\n" for row in rows
-    ) + f"\nModel.run on float models: {means}\n" * bool(means)
+    return markdown(rows) + f"\nModel.run on float models: {means}\n" * bool(means)
 
 
 def write(by_precision: dict[str, Models], quantised: list[str], cold: str, output: Path) -> str:
@@ -104,8 +115,5 @@ def write(by_precision: dict[str, Models], quantised: list[str], cold: str, outp
         f"{hardware}, {precision}\n\n{_table(part)}\n{_model_table(part)}"
         for precision, part in parts.items()
     )
-    for suffix, content in (("json", json.dumps(report, indent=1)), ("md", text)):
-        partial = Path(f"{output}.partial")
-        partial.write_text(content, "utf-8")
-        partial.replace(f"{output}.{suffix}")
+    save(report, text, output)
     return text

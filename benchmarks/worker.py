@@ -1,4 +1,4 @@
-"""Runs engines.py in a process that starts up in parallel with others, and is then timed alone."""
+"""Runs engines.py or racers.py in a process that starts in parallel with others, and is then timed alone."""
 
 import json
 import os
@@ -35,14 +35,21 @@ def with_caches_in(home: Path) -> dict[str, str]:
 
 class Worker:
     def __init__(
-        self, engine: str, case: Case, home: Path, seconds: float, timeout: float, options: dict[str, object]
+        self,
+        engine: str,
+        case: Case,
+        home: Path,
+        seconds: float,
+        timeout: float,
+        options: dict[str, object],
+        script: str = engines.__file__,
     ) -> None:
         """Workers with the same `home` share their caches. `timeout` bounds each of the two waits."""
         environment = with_caches_in(home)
         self._folder = Path(tempfile.mkdtemp(dir=home))
         self._timeout, self._timed_out = timeout, False
         np.savez(self._folder / "inputs.npz", *case.inputs)
-        command = [sys.executable, engines.__file__, engine, case.model, self._folder, str(seconds), "cue=1"]
+        command = [sys.executable, script, engine, case.model, self._folder, str(seconds), "cue=1"]
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 command + [f"{key}={value}" for key, value in options.items()],

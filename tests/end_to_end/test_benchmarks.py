@@ -1,5 +1,6 @@
 """Tests that the scripts in benchmarks/ run and reach the right verdicts. Their timings are not checked."""
 
+import fcntl
 import importlib
 import json
 import logging
@@ -69,6 +70,42 @@ def test_means_leave_out_no_failure(imported, tmp_path):
     assert report["float_geometric_mean_speed_up"] == pytest.approx(
         {"xnnpack": 2, "litert-gpu": 3, "torch": 0.5}
     )
+
+
+def test_race_checks_fp16_against_fp32_at_another_batch(layer, tmp_path):
+    flags = ["--models", "model=none:3x8x8x4", "--modes", "--seconds", 0.01, "--output", tmp_path / "out"]
+    assert script("race", layer.parent, *flags).strip() == (tmp_path / "out.md").read_text().strip()
+    parts = json.loads((tmp_path / "out.json").read_text())["precisions"]
+    half, single = (parts[name]["models"]["model"]["litecl"] for name in ("fp16", "fp32"))
+    assert 0 < half["error"] < 1e-2 and single["resident_ms"] > 0 and single["back_to_back_ms"] > 0
+
+
+def test_race_takes_the_faster_mode_and_leaves_out_no_failure(imported, tmp_path):
+    def timed(*pairs):
+        return {
+            name: {"resident_ms": x[0], "back_to_back_ms": x[1], "within_bound": True}
+            if x
+            else {"failure": "!"}
+            for name, x in zip(("litecl", "default", "max-autotune"), pairs, strict=True)
+        }
+
+    models = {"a": timed((1, 1), (2, 4), (3, 1)), "b": timed((1, 1), (9, 9), (8, 9))}
+    imported("race_results").write(
+        {"fp16": models, "fp32": {"a": timed((1, 1), (2, 2), None)}}, tmp_path / "out"
+    )
+    half, single = json.loads((tmp_path / "out.json").read_text())["precisions"].values()
+    assert half["geometric_mean_speed_up"] == pytest.approx({"resident_ms": 4, "back_to_back_ms": 3})
+    assert single["speed_up"]["resident_ms"] == {"a": 2} and not single["geometric_mean_speed_up"]
+
+
+def test_a_turn_lasts_until_its_outermost_exit(imported, tmp_path):
+    turn = imported("turns").Turn(tmp_path / "lock")
+    with (tmp_path / "lock").open() as other:
+        with turn:
+            assert turn(lambda: 7)() == 7
+            with pytest.raises(BlockingIOError):
+                fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_batch_counts_the_work_of_each_size(layer, tmp_path):

@@ -94,6 +94,13 @@ def test_pictures_of_any_size_keep_their_borders(target):
     assert_ranged(model, [[model.noise((*size, 3))] for size in sizes], **TARGETS[target])
 
 
+def test_padding_stays_out_of_a_method_that_mixes_neighbouring_windows():
+    model = Model()
+    conv(model, model.input((1, 9, 9, 64)), (64, 3, 3, 64), padding="VALID")
+    delegated = assert_ranged(model, [[model.noise((1, n, n, 64))] for n in (31, 27)], emulate="mali-g610")
+    assert delegated.steps[-1].kernel == "winograd()"
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_batch_and_length_vary_together_under_a_causal_mask(target):
     input_sets = [attention_inputs(*shape) for shape in [(3, 17), (2, 9), (4, 32)]]

@@ -94,6 +94,7 @@ def _(op: views.Pad | views.Mirror, node: Node) -> list[Factors]:
     ensure(mirror or (fill.is_constant and fill.key == node.true.operands[1].key), "a border's value changes")
     result, margins = list(x.axes), list(op.margins)
     tables: dict[int, Key] = {}
+    cleared = set()  # the axes whose padding is zeros
     for axis, (ours, theirs) in enumerate(zip(op.margins, twin.margins, strict=True)):
         if not node.ever(("border", axis), any(ours) or any(theirs)):
             continue
@@ -111,7 +112,8 @@ def _(op: views.Pad | views.Mirror, node: Node) -> list[Factors]:
             tables[axis] = node.argument(("table", axis), table(indices, node.large.shape[axis]))
             margins[axis] = (0, int(not mirror))
         elif ours[1]:
-            x.mask(axis, fill.evaluate().item())
+            x.mask(axis, value := fill.evaluate().item())
+            cleared |= {axis} if value == 0 else set()
 
     def by_tables(source: Tensor, given: Arguments) -> Tensor:
         if isinstance(op, views.Mirror):
@@ -124,7 +126,10 @@ def _(op: views.Pad | views.Mirror, node: Node) -> list[Factors]:
 
     if tables or node.large.shape == x.capacities:  # a border of nothing goes
         node.replacement = by_tables
-    return _unknown(result)
+    return [
+        tuple(y._replace(zeros=y.varies and axis in cleared) for y in factors)
+        for axis, factors in enumerate(result)
+    ]
 
 
 @layout_of.register
@@ -217,7 +222,12 @@ def _(op: Conv, node: Node) -> list[Factors]:
     x, filters = node.operands
     last = node.large.rank - 1
     if filters.is_fixed() and not varies(x.axes[last]):
-        return _unknown([*_positions(op.window, node), node.result_corner(last)])
+        positions = _positions(op.window, node)
+        # Some kernels read past a window, and let those elements cancel or multiply them by zero.
+        for axis in (1, 2) if last == 3 and node.large.dtype.kind == "f" else ():
+            if op.window.size[axis - 1] > 1:
+                x.mask(axis, 0)
+        return _unknown([*positions, node.result_corner(last)])
     groups = x.extents[-1] // filters.extents[-1], x.capacities[-1] // filters.capacities[-1]
     x.split(last, *groups)
     filters.split(0, *groups)

@@ -204,6 +204,15 @@ def test_scales_of_queries_and_keys_move_to_the_scores():
     assert "0.35" not in delegated.plans[0].source
 
 
+def test_a_scale_stays_in_the_epilogue_of_a_projection_of_its_own():
+    model = Model()
+    x, y = (conv(model, model.input((1, 1, 24, 2)), (16, 1, 1, 2), activation="RELU6") for _ in range(2))
+    query = model.op("FULLY_CONNECTED", x, np.full((16, 16), 8000, np.float32), keep_num_dims=False)
+    key = model.op("RESHAPE", y, [24, 16])
+    attend(model, mul(model, query, 1 / 16), key, key, beta=1e-5)  # only the scaled queries fit in halves
+    assert "attention" in families(check(model, emulate="nvidia", precision="mixed"))
+
+
 def test_keys_that_are_outputs_too_repeat_no_work():
     model = Model()
     x = model.input((1, 12, 16))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from litecl.ir.compute import Combiner, ComputeOp, Window
-from litecl.ir.elementwise import multiply
 from litecl.ir.tensor import Op, Tensor, topological
 from litecl.ir.views import is_uniform
 from litecl.util.stored import stored_as
@@ -92,16 +91,12 @@ class Bottleneck(ComputeOp):
         return first + filtered.size * (math.prod(self.window.size) + result.shape[-1])
 
 
-def from_register_value(
-    run: Sequence[Tensor], outside: Callable[[Tensor], Tensor], scale: float = 1
-) -> Tensor:
+def from_register_value(run: Sequence[Tensor], outside: Callable[[Tensor], Tensor]) -> Tensor:
     """Rebuilds a chain of maps and reshapes on `RegisterValue(0)`, and returns its last tensor.
 
-    The register value, times `scale`, replaces `run[0]`. Each operand from outside the chain is replaced by
-    `outside` of it.
+    The register value replaces `run[0]`. Each operand from outside the chain is replaced by `outside` of it.
     """
-    value = Tensor(RegisterValue(0), (), run[0].shape, run[0].dtype)
-    inside = {run[0]: value if scale == 1 else multiply(value, scale)}
+    inside = {run[0]: Tensor(RegisterValue(0), (), run[0].shape, run[0].dtype)}
     for tensor in run[1:]:
         inside[tensor] = replace(tensor, operands=tuple(inside.get(x) or outside(x) for x in tensor.operands))
     return inside[run[-1]]

@@ -12,8 +12,14 @@ from litecl.ir import elementwise as ew
 from litecl.ir import views
 from litecl.ir.compute import Conv, Softmax, Window
 from litecl.ir.elementwise import Map
-from litecl.ir.fused_ops import MOST_FUSED_TENSORS, Attention, from_register_value
-from litecl.ir.tensor import BOOL, FLOAT32, Graph, Shape, Tensor
+from litecl.ir.fused_ops import (
+    MOST_FUSED_TENSORS,
+    Attention,
+    from_register_value,
+    register_values,
+    side_operands,
+)
+from litecl.ir.tensor import BOOL, FLOAT32, Graph, Shape, Tensor, rebuild
 from litecl.passes.precision import fit_in_halves
 from litecl.passes.rewrite import DataFlow, Rewrite, rewritten
 from litecl.passes.strides import collapsed
@@ -31,15 +37,14 @@ def fuse_attention(graph: Graph, price: Callable[[Tensor], float]) -> Graph:
     """
     rewrites: dict[Tensor, Rewrite] = {}
     for found in _matches(graph, MOST_DEPTH):
-        rewrite = partial(_as_fused_op, found, moves_scales=True)
-        fused_op = views.without_reshapes(rewrite(lambda x: x))
+        fused_op = views.without_reshapes(_as_fused_op(found, lambda x: x))
         if price(fused_op) < sum(map(price, (found.first, found.softmax, found.last))):
-            rewrites[found.last] = rewrite
+            rewrites[found.last] = partial(_as_fused_op, found)
     if not rewrites:
         return graph
     graph = _merge_projections(rewritten(graph, rewrites))
     attentions = (x for x in DataFlow.of(graph).order if type(x.op) is Attention)
-    return rewritten(graph, {x: partial(_with_collapsed_views, x) for x in attentions})
+    return rewritten(graph, {x: partial(_with_plain_views, x) for x in attentions})
 
 
 def attention_patterns(graph: Graph, deepest: int) -> list[tuple[Tensor, Rewrite]]:
@@ -56,9 +61,15 @@ def _matches(graph: Graph, deepest: int) -> Iterator[_Match]:
             yield found
 
 
-def _with_collapsed_views(fused_op: Tensor, renewed: Callable[[Tensor], Tensor]) -> Tensor:
-    *matrices, scores = map(renewed, fused_op.operands)
-    return replace(fused_op, operands=(*map(collapsed, matrices), scores))
+def _with_plain_views(fused_op: Tensor, renewed: Callable[[Tensor], Tensor]) -> Tensor:
+    """Moves scales to the scores and collapses views, so that a kernel can copy its operands as they lie."""
+    queries, keys, values, scores = map(renewed, fused_op.operands)
+    (queries, first), (keys, second) = _unscaled(queries), _unscaled(keys)
+    if first * second != 1:
+        products = register_values(scores)[0]
+        kept = {x: x for x in side_operands([scores])}
+        scores = rebuild(scores, kept | {products: ew.multiply(products, first * second)})
+    return replace(fused_op, operands=(*map(collapsed, (queries, keys, values)), scores))
 
 
 class _Match(NamedTuple):
@@ -135,17 +146,13 @@ def _match(first: Tensor, flow: DataFlow, outputs: Container[Tensor], deepest: i
     return _Match(first, run[start:middle], softmax, last) if fits else None
 
 
-def _as_fused_op(found: _Match, renewed: Callable[[Tensor], Tensor], moves_scales: bool = False) -> Tensor:
+def _as_fused_op(found: _Match, renewed: Callable[[Tensor], Tensor]) -> Tensor:
     assert isinstance(found.softmax.op, Softmax)
     queries, keys = _matrices(renewed(found.first))
     _, values = _matrices(replace(found.last, operands=tuple(map(renewed, found.last.operands))))
     values = views.transpose(values, (0, 2, 1))
     heads, rows, _ = queries.shape
-    scale = 1.0
-    if moves_scales:  # to the scores, so that queries and keys can be copied as they lie in memory
-        (queries, first), (keys, second) = _unscaled(queries), _unscaled(keys)
-        scale = first * second
-    scores = from_register_value(found.scores, lambda x: _scalar_if_uniform(renewed(x)), scale)
+    scores = from_register_value(found.scores, lambda x: _scalar_if_uniform(renewed(x)))
     scores = views.reshape(scores, (heads, rows, keys.shape[1]))
     shape = (rows, heads, values.shape[2])
     fused_op = Tensor(Attention(found.softmax.op.beta), (queries, keys, values, scores), shape, FLOAT32)
@@ -153,12 +160,17 @@ def _as_fused_op(found: _Match, renewed: Callable[[Tensor], Tensor], moves_scale
 
 
 def _unscaled(x: Tensor) -> tuple[Tensor, float]:
-    """Returns a view of finite values without a factor such as 1/8 under it, and that factor."""
+    """Returns a view of finite values without a factor such as 1/8 under it, and that factor.
+
+    A factor that can go into a projection's epilogue stays, since what is stored then has more range.
+    """
     product, moves = _under_moves(x)
     product = product.operands[0] if product.op in _SATURATIONS else product
     for value, factor in (product.operands, product.operands[::-1]) if product.op == ew.multiply else ():
         scale = float(factor.evaluate().flat[0]) if views.is_uniform(factor) else 0
-        if _LEAST_SCALE <= abs(scale) <= 1 and _under_moves(value)[0].op in _SATURATIONS:
+        source, below = _under_moves(value)
+        is_in_loader = any(isinstance(y.op, views.Affine) for y in below)
+        if _LEAST_SCALE <= abs(scale) <= 1 and source.op in _SATURATIONS and is_in_loader:
             return reduce(lambda y, move: move.with_operands([y]), reversed(moves), value), scale
     return x, 1
 

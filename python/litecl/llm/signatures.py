@@ -107,8 +107,9 @@ def stages_of(hosts: Mapping[str, Host], model: str) -> list[Stage]:
     """Returns `decode`, and then the signatures that prefill, shortest first."""
     host = hosts[MAIN]
     if "decode" not in host.entries:
-        names = ", ".join(filter(None, host.entries)) or "none"
-        raise ValueError(f"{model} is no language model: it has no signature called decode, but {names}")
+        names = ", ".join(filter(None, host.entries))
+        others = f", only {names}" if names else ""
+        raise ValueError(f"{model} is no language model: it has no signature called decode{others}")
     decode = Stage(Call(host, host.entries["decode"]), hosts, model)
     if not (decode.logits and decode.logits.declared and decode.states and decode.length == 1):
         raise ValueError(

@@ -117,10 +117,15 @@ def test_variants_for_codes_on_tensor_cores():
     )
 
 
+def picture(model):
+    return conv(model, model.input((1, 96, 96, 3)), (8, 7, 7, 3))
+
+
 def test_every_family_has_a_layer():
     layers = [layer for group in (LAYERS | FUSED_OPS).values() for layer in group]
     problems = [problem_of(layer, **options) for layer in layers for options in TARGETS.values()]
     problems += [problem_of(packed, emulate="amd"), problem_of(codes, emulate="nvidia")]
+    problems.append(problem_of(picture, emulate="nvidia"))  # test_folded.py runs these
     with without_megakernels():  # test_warpgroups.py runs these
         problems.append(problem_of(LAYERS["convolution"][0], emulate="nvidia", precision="fp16"))
         problems.append(problem_of(attention_of_halves, emulate="nvidia", precision="fp16"))

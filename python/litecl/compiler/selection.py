@@ -9,6 +9,7 @@ from litecl.kernels.attention import attention, decode, warpgroup
 from litecl.kernels.bottleneck import bottleneck
 from litecl.kernels.depthwise import depthwise
 from litecl.kernels.gemm import (
+    folded,
     gemm_blocked,
     gemm_codes,
     gemm_direct,
@@ -31,6 +32,7 @@ FAMILIES: tuple[Family, ...] = (
     gemm_tensor,
     gemm_codes,
     gemm_warpgroup,
+    folded,
     winograd,
     depthwise,
     reduce,

@@ -37,6 +37,7 @@ _ON_TENSOR_CORES = (
     "gemm_tensor",
     "gemm_codes",
     "gemm_warpgroup",
+    "folded",
     "attention",
     "attention_warpgroup",
     "bottleneck",

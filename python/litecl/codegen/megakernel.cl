@@ -1,7 +1,7 @@
 {# The megakernel runs a whole plan in one launch. A task is a share of the tiles of one chain. Each work
    group takes tasks in order from an atomic counter, and before it works on one, waits until all tasks of
-   earlier dependency levels are done. It only ever waits for tasks that running groups hold, so the groups
-   need not all be resident. The loop keeps next to nothing in registers while a tile function runs. #}
+   earlier dependency levels are done. It only ever waits for tasks that running groups hold, or will start
+   without a wait, so the groups need not all be resident. The loop keeps next to nothing in registers while a tile function runs. #}
 {# Several sections find the kernel's parameters in local memory, since they would be too many to pass. #}
 {% macro base(name) %}{{ "bases[%d]" % bases.index(name) if sections[1:] else name }}{% endmacro %}
 {# Calls the chain that `task` belongs to, which a binary search over the entries finds. For a chain that is
@@ -41,7 +41,11 @@ INLINE int thread_index(void) {
 #else  // a CPU driver that emulates such a GPU
 INLINE int thread_index(void) { return get_local_id(0); }
 #define CALLED INLINE
-INLINE void count_release(__global int* counter, const int wanted) { if (wanted) atomic_inc(counter); }
+// Its threads take turns between barriers, so the first must not begin its next wait before this is done.
+INLINE void count_release(__global int* counter, const int wanted) {
+  if (wanted) atomic_inc(counter);
+  barrier(CLK_GLOBAL_MEM_FENCE);
+}
 #endif
 
 {% for kind in kinds %}
@@ -52,7 +56,8 @@ INLINE void count_release(__global int* counter, const int wanted) { if (wanted)
   {% for type in kind.types %}
   {{ type }} p{{ loop.index0 }} = ({{ type }})(base{{ loop.index0 }} + (size_t)at{{ loop.index0 }} * {{ unit }});
   {% endfor %}
-  gate_t gate = {done, needs, {{ most_polls }}, {{ "timestamps + 2" if timestamps else 0 }}};
+  int next_task = -1;  // and so it stays in the first level, whose tasks other groups may yet come for
+  gate_t gate = {done, needs, {{ most_polls }}, {{ "timestamps + 2" if timestamps else 0 }}, done - {{ done_offset // 4 }}, &next_task};
   {% if kind.calls[0].reads_early %}
   await((gate_t){done, early_needs, {{ most_polls }}, 0});
   {% elif not kind.calls[0].gated %}
@@ -65,14 +70,17 @@ INLINE void count_release(__global int* counter, const int wanted) { if (wanted)
   {
   {% for call in kind.calls %}
     {{ call.start }}, tile, tid, scratch{{ (", gate" if loop.first else ", OPEN_GATE") if call.gated }});
+    {% if loop.last %}
+    if (tid == 0) *(__local int*)(scratch + {{ 16 * scratch }}) = next_task;
+    {% endif %}
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
   {% endfor %}
-    gate = OPEN_GATE;
+    gate.needs = 0, gate.opened = 0;
   }
   {% if timestamps %}
   if (tid == 0) timestamps[3] = now();
   {% endif %}
-  count_release(done, tid == {{ group_size - 1 }});  // not thread 0, which meanwhile takes the next task
+  count_release(done, tid == {{ group_size - 1 }});  // not in the warp that polls
 }
 
 {% endfor %}
@@ -96,7 +104,7 @@ INLINE void count_release(__global int* counter, const int wanted) { if (wanted)
 {% endfor %}
 {# The group size is not declared: given it, NVIDIA's assembler may spill registers so that two groups fit. #}
 __kernel ITEM_BY_ITEM void {{ name }}({{ parameters | join(", ") }}) {
-  __local float4 scratch[{{ scratch }}] __attribute__((aligned(32)));
+  __local float4 scratch[{{ scratch }} + 1] __attribute__((aligned(32)));  // and the next task
   __local int taken;
 {% if sections[1:] %}
   __global char* __local bases[{{ bases | length }}];
@@ -108,10 +116,12 @@ __kernel ITEM_BY_ITEM void {{ name }}({{ parameters | join(", ") }}) {
 {% endif %}
   __global int* next = (__global int*)({{ control | join(" + ") }});
   __global int* done = (__global int*)({{ control | join(" + ") }} + {{ done_offset }});
-  for (;;) {
-    if (get_local_id(0) == 0) taken = atomic_inc(next);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    const int task = taken;
+  for (int task = -1;; task = *(__local int*)(scratch + {{ scratch }})) {
+    if (task < 0) {
+      if (get_local_id(0) == 0) taken = atomic_inc(next);
+      barrier(CLK_LOCAL_MEM_FENCE);
+      task = taken;
+    }
     if (task >= {{ total }}) {
       // Each group takes one number past the last task. The last to do so is alone with the counters.
       if (task == {{ total - 1 }} + (int)get_num_groups(0)) {

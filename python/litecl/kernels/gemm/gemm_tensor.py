@@ -28,6 +28,9 @@ _MOST_SPLIT_FRAGMENTS = 12
 _MOST_STAGES = 6
 _STAGE_WORDS = 8192  # so that three stages fit
 _MOST_FETCHES = 4
+# Instructions of a main loop that a megakernel unrolls, which spares it the arithmetic of addresses. Longer
+# code takes more time to fetch than that saves.
+_MOST_UNROLLED = 1200
 _LARGE_WEIGHTS = 128 << 10
 _SHORTLIST = 10  # tile shapes that the cost model looks at
 
@@ -139,7 +142,8 @@ class TensorCoreGemm(Variant):
         steps, turns, stages = self._pipeline(mode)
         passes, sums = self._passes, self.rows * self.columns
         tile = (self.tile_m, self.tile_n, self.tile_k)
-        spec = main_loop(self.problem, MMA, tile, self.splits, 4)
+        spec, (work, *_) = main_loop(self.problem, MMA, tile, self.splits, 4), self.work()
+        is_short = work.products + work.arithmetic <= _MOST_UNROLLED
         return replace(
             spec,
             constants=spec.constants
@@ -152,6 +156,7 @@ class TensorCoreGemm(Variant):
                 "TURNS": turns,
                 "STAGES": stages,
                 "AHEAD": stages - (steps > stages),
+                "UNROLLS": self.problem.target.megakernel and is_short,
                 "PITCH": self._pitch,
                 "BATCH": ceil_div(passes, ceil_div(passes, _MOST_FETCHES)),
             },
@@ -200,6 +205,7 @@ def main_loop(
             "STEPS": steps,
             "WHOLE_STEPS": splits * steps * tile_k * width == 4 * gemm.k,
             "UNIT_COPIES": False,
+            "UNROLLS": False,
             "HAS_WEIGHTS": filters.is_constant,
             "OVERLAPPING": gemm.k > gemm.channels,
         },

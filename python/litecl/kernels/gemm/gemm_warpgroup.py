@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
@@ -27,7 +28,10 @@ _SPARE = 1024 + 64  # bytes to align the stages, and for their barriers
 _FEWEST_ROWS = 512  # of a product for which `cost` has been measured
 _LEAST_IN_A_MEGAKERNEL = 1 << 28  # multiply-adds. Smaller products would not repay the probe.
 # Each tile's blocks of 64 rows for a warpgroup, its columns, and its stages.
-_SHAPES = ((1, 64, 4), (1, 128, 3), (1, 128, 6), (1, 192, 4), (1, 256, 4), (2, 64, 4))
+_SHAPES = (
+    *((1, 64, 4), (1, 96, 6), (1, 128, 6), (1, 128, 3), (1, 160, 5)),
+    *((1, 192, 4), (1, 224, 4), (1, 256, 4), (2, 64, 4)),
+)
 
 
 @stored_as("gemm_warpgroup", "rows tile_n stages splits")
@@ -108,7 +112,7 @@ class WarpgroupGemm(Variant):
                 "IN_FLIGHT": in_flight,
                 "UNIT_COPIES": is_bulk,
                 "PADDED_N": self.gemm.n + -self.gemm.n % 32,
-                "BATCH": 2,
+                "BATCH": math.gcd(self.tile_n // 32, 2),
             },
             scratch=self.scratch,
             uses_wgmma=True,

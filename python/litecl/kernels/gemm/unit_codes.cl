@@ -59,7 +59,7 @@ for (int turn = 0; turn < TURNS; ++turn) {
     b[j] = as_uint4(lowest_codes(mine, BITS));
 {% endif %}
 {% if BLOCK %}
-    scales[j] = ((__local const float2*)block_scales)[(((step - AHEAD) * BLOCKS + udiv(at * WIDTH, BLOCK)) * (TILE_N + 2) + first + j * 8) / 2 + (lane & 3)];
+    scales[j] = ((__local const float2*)block_scales)[((step * BLOCKS + udiv(at * WIDTH, BLOCK)) * (TILE_N + 2) + first + j * 8) / 2 + (lane & 3)];
 {% endif %}
   }
   UNROLL

@@ -28,7 +28,7 @@ start_bulk_copy(to + TILE_M * CHUNKS, first, count, arrivals + umod(copied, STAG
 
 {% macro multiply() %}
 {% if UNIT_COPIES %}
-await_arrival(arrivals + umod(step - AHEAD, STAGES), udiv(step - AHEAD, STAGES));
+await_arrival(arrivals + umod(step, STAGES), udiv(step, STAGES));
 {% endif %}
 BEGIN_PRODUCTS();
 {% for turn in range(TILE_K // 8) %}

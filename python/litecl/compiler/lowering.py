@@ -64,12 +64,9 @@ class Lowered:
         small = 0 if self.target.saves_memory else max(self.device.compute_units, 8)
         return schedule.pack(self.functions, self.device, small)
 
-    @property
-    def nanoseconds(self) -> float:
-        return sum(kernel.nanoseconds for kernel in self.kernels.values())
-
     def suits_megakernel(self, bundles: Sequence[schedule.Bundle]) -> bool:
-        return schedule.suits_megakernel(bundles, self.nanoseconds, self.device)
+        nanoseconds = [kernel.nanoseconds for kernel in self.kernels.values()]
+        return schedule.suits_megakernel(bundles, zip(self.functions, nanoseconds, strict=True), self.device)
 
 
 def lower(

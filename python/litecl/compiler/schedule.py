@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from litecl.codegen.megakernel import MOST_ENTRIES, has_many_weights, is_gathered
@@ -14,6 +14,7 @@ from litecl.target.info import DeviceInfo
 
 # If the mean dependency level is estimated to take longer, the host keeps up with separate launches.
 _LONGEST_LEVEL_NS = 25_000
+_MANY_ROUNDS = 8
 _FEWEST_LEVELS = 4
 _LONGEST_CHAIN = 16  # each tile function of a chain is compiled anew, however many are alike
 
@@ -71,8 +72,16 @@ def pack(functions: Sequence[TileFunction], device: DeviceInfo, small: int) -> l
     return bundles
 
 
-def suits_megakernel(bundles: Sequence[Bundle], device_ns: float, device: DeviceInfo) -> bool:
-    """Returns whether the bundles fit in a megakernel, and separate launches would leave the device idle."""
+def suits_megakernel(
+    bundles: Sequence[Bundle], estimates: Iterable[tuple[TileFunction, float]], device: DeviceInfo
+) -> bool:
+    """Returns whether the bundles fit in a megakernel, and separate launches would leave the device idle.
+
+    `estimates` has each function's nanoseconds. Those of many small tiles count twice: as a launch, several
+    groups on a unit would hide each other's waits.
+    """
+    many_tiles = _MANY_ROUNDS * device.compute_units
+    device_ns = sum(ns * (1 + (x.tiles >= many_tiles and not x.uses_wgmma)) for x, ns in estimates)
     if len(bundles) < _FEWEST_LEVELS or device_ns > _LONGEST_LEVEL_NS * len(bundles):
         return False
     functions = [function for bundle in bundles for chain in bundle.chains for function in chain]

@@ -110,9 +110,12 @@ def applies(problem: Problem) -> bool:
 def candidates(problem: Problem) -> Iterator[FoldedConv]:
     result, unit = problem.tensor, _pixels_in_a_chunk(problem)
     assert isinstance(result.op, Conv)
+    # With few outputs, a megakernel is faster without wgmma, and needs no probe.
+    is_narrow = problem.target.megakernel and result.shape[3] <= _THIN
+    families = (gemm_tensor,) if is_narrow else (gemm_tensor, gemm_warpgroup)
     # A copy would hold floats, which a product of halves cannot take as they lie.
     for pixels in () if unit > 1 and problem.reads_halves else (2, 4, 8):
         is_whole = result.shape[2] % pixels == 0 and pixels * result.op.window.stride[1] % unit == 0
         if is_whole and pixels * result.shape[3] <= _MOST_COLUMNS:
-            for product in variants_of(_folded(problem, pixels), (gemm_tensor, gemm_warpgroup)):
+            for product in variants_of(_folded(problem, pixels), families):
                 yield FoldedConv(problem, pixels, product)

@@ -143,7 +143,7 @@ class TensorCoreGemm(Variant):
         passes, sums = self._passes, self.rows * self.columns
         tile = (self.tile_m, self.tile_n, self.tile_k)
         spec, (work, *_) = main_loop(self.problem, MMA, tile, self.splits, 4), self.work()
-        is_short = work.products + work.arithmetic <= _MOST_UNROLLED
+        is_short = mode is not Mode.SPLIT and work.products + work.arithmetic <= _MOST_UNROLLED
         return replace(
             spec,
             constants=spec.constants

@@ -8,17 +8,22 @@ import pytest
 
 import litecl
 from litecl import engine
+from litecl.compiler import pipeline
+from litecl.compiler.selection import candidates
 from litecl.errors import LiteclError
 from litecl.kernels.gemm.gemm_warpgroup import WarpgroupGemm
 from litecl.kernels.variant import Priority
 from litecl.opencl.worker import unhidden
 from litecl.passes import fusion
+from litecl.target.target import target_of
 from support.builder import Model
 from support.layers import add, attend, conv, stored
 from support.oracle import check, compile_only
 from support.products import product
+from support.transfers import megakernels
 from support.variants import (
     check_variants,
+    choosing,
     covering_sample,
     family_of,
     of_family,
@@ -82,8 +87,24 @@ ATTENTION = {
 def test_attention(name):
     options = NVIDIA | {"precision": "fp16"}
     sample = covering_sample([ATTENTION[name]], offer=of_family("attention_warpgroup"), **options)
-    assert len(sample) == 2
+    assert len(sample) >= 2
     check_variants(sample if name == "ragged" else sample[:1], **options)
+
+
+@pytest.mark.parametrize("name", ["a residual", "ragged"])
+def test_in_a_megakernel(name):
+    def layer(model):
+        return (LAYERS | ATTENTION)[name](model)
+
+    model, options = Model(), NVIDIA | {"precision": "fp16"}
+    for _ in range(2):  # which share their inlined code
+        model.op("SOFTMAX", model.op("SOFTMAX", layer(model), beta=1), beta=9)
+    with megakernels(), mock.patch.object(pipeline, "target_of", target_of):
+        problem = problem_of(layer, **options)
+        label = next(x.label for x in reversed(candidates(problem)) if "warpgroup" in x.label)
+        with choosing({problem.key: label}):
+            delegated = check(model, **options)
+    assert delegated.plans[0].counters and label in {step.kernel for step in delegated.steps}
 
 
 @pytest.mark.parametrize("factor", [1e5, 1e-6])

@@ -1,6 +1,7 @@
 {# Computes softmax(scores) times values with wgmma. A tile is QUERIES queries of one head, half for each
    warpgroup. A round takes KEYS keys and values, which were copied to local memory in the round before, in
-   panels of 64 halves. The weights go from the first product's sums to the second's operand in registers. #}
+   panels of 64 halves. The weights go from the first product's sums to the second's operand in registers.
+   That second product belongs to the next round, where it runs beside the softmax. #}
 {% import "kernels/tensor_cores/warp.cl" as warp %}
 {% import "kernels/tensor_cores/warpgroup.cl" as warpgroup %}
 {# Fills the panels at `to` with `count` rows from `first` on. What lies outside the matrix becomes zeros. #}
@@ -45,67 +46,92 @@ float means[VALUE_PANELS][32];
 #pragma unroll
 for (int i = 0; i < VALUE_PANELS * 32; ++i) means[i / 32][i % 32] = 0.0f;
 
-#pragma unroll 1
-for (int round = 0; round < ROUNDS; ++round) {
-  AWAIT_BATCHES_BUT(0);
-  PUBLISH_TO_WARPGROUP();
-  barrier(CLK_LOCAL_MEM_FENCE);
-  __local const uint4* from = stages + umod(round, STAGES) * STAGE;
-  float s[KEYS / 2];
-  BEGIN_PRODUCTS();
-{% for turn in range((DEPTH + 15) // 16) %}
-  {{ warpgroup.multiply("f16", KEYS, "s", "queries + (%d * QUERIES + udiv(tid, 128) * 64) * 8" % (turn // 4), "from + %d * KEYS * 8" % (turn // 4), turn % 4, adds=turn > 0) }}
-{% endfor %}
-  END_PRODUCTS();
-  if (round + 1 < ROUNDS) {
-    {{ copy_round("round + 1") | indent(4) }}
-  }
-  AWAIT_PRODUCTS_BUT(0);
+float s[KEYS / 2];
+float2 rescale;
+uint weights[KEYS / 4] = {0};
 
-  float2 new_peak = peak;
-  #pragma unroll
-  for (int i = 0; i < KEYS / 2; ++i) {
-    {{ warpgroup.settle("f16", "s[i]") }}
-    const int n = round * KEYS + i / 4 * 8 + t * 2 + i % 2;
-    const bool inside = N % KEYS == 0 || i / 4 * 8 + 8 <= N % KEYS || n < N;
-    const float found = score(s[i], head, i & 2 ? ms.y : ms.x, inside ? n : N - 1);
-    s[i] = inside ? found : -INFINITY;
-    if (i & 2) new_peak.y = fmax(new_peak.y, s[i]);
-    else new_peak.x = fmax(new_peak.x, s[i]);
-  }
-  {{ warp.across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
-  const float2 rescale = (float2)(quick_exp2((peak.x - new_peak.x) * {{ rate }}), quick_exp2((peak.y - new_peak.y) * {{ rate }}));
-  peak = new_peak;
-  total *= rescale;
-  uint weights[KEYS / 4];
-  #pragma unroll
-  for (int i = 0; i < KEYS / 4; ++i) {
-    const float highest = i & 1 ? peak.y : peak.x;
-    const float even = quick_exp2((s[2 * i] - highest) * {{ rate }}), odd = quick_exp2((s[2 * i + 1] - highest) * {{ rate }});
-    if (i & 1) total.y += even + odd;
-    else total.x += even + odd;
-    weights[i] = two_halves(even, odd);
-  }
-  #pragma unroll
-  for (int i = 0; i < VALUE_PANELS * 32; ++i) {
-    means[i / 32][i % 32] *= i & 2 ? rescale.y : rescale.x;
-    {{ warpgroup.settle("f16", "means[i / 32][i % 32]") }}
-  }
-  #pragma unroll
-  for (int i = 0; i < KEYS / 4; ++i) SETTLE("+r", weights[i]);
-
-  BEGIN_PRODUCTS();
+{% macro mix_values(round) %}
+BEGIN_PRODUCTS();
 {% for turn in range(KEYS // 16) %}
   {% for panel in range(VALUE_PANELS) %}
-  {{ warpgroup.mix("means[%d]" % panel, "weights", 4 * turn, "from + ((PANELS + %d) * KEYS + %d) * 8" % (panel, 16 * turn)) }}
+{{ warpgroup.mix("means[%d]" % panel, "weights", 4 * turn, "stages + umod(%s, STAGES) * STAGE + ((PANELS + %d) * KEYS + %d) * 8" % (round, panel, 16 * turn)) }}
   {% endfor %}
 {% endfor %}
-  END_PRODUCTS();
-  AWAIT_PRODUCTS_BUT(0);
-  #pragma unroll
-  for (int i = 0; i < VALUE_PANELS * 32; ++i) {{ warpgroup.settle("f16", "means[i / 32][i % 32]") }}
+END_PRODUCTS();
+{% endmacro %}
+{% macro await_means() %}
+AWAIT_PRODUCTS_BUT(0);
+#pragma unroll
+for (int i = 0; i < VALUE_PANELS * 32; ++i) {{ warpgroup.settle("f16", "means[i / 32][i % 32]") }}
+#pragma unroll
+for (int i = 0; i < KEYS / 4; ++i) SETTLE("+r", weights[i]);
+{% endmacro %}
+{% macro take_round(is_first) %}
+AWAIT_BATCHES_BUT(0);
+PUBLISH_TO_WARPGROUP();
+barrier(CLK_LOCAL_MEM_FENCE);
+BEGIN_PRODUCTS();
+{% for turn in range((DEPTH + 15) // 16) %}
+{{ warpgroup.multiply("f16", KEYS, "s", "queries + (%d * QUERIES + udiv(tid, 128) * 64) * 8" % (turn // 4), "stages + umod(round, STAGES) * STAGE + %d * KEYS * 8" % (turn // 4), turn % 4, adds=turn > 0) }}
+{% endfor %}
+END_PRODUCTS();
+{{ mix_values("round - 1") if not is_first }}
+if (round + 1 < ROUNDS) {
+  {{ copy_round("round + 1") | indent(2) }}
 }
+AWAIT_PRODUCTS_BUT({{ 0 if is_first else 1 }});
 
+float2 new_peak = peak;
+#pragma unroll
+for (int i = 0; i < KEYS / 2; ++i) {
+  {{ warpgroup.settle("f16", "s[i]") }}
+  const int n = round * KEYS + i / 4 * 8 + t * 2 + i % 2;
+  const bool inside = N % KEYS == 0 || i / 4 * 8 + 8 <= N % KEYS || n < N;
+  const float found = score(s[i], head, i & 2 ? ms.y : ms.x, inside ? n : N - 1);
+  s[i] = inside ? found : -INFINITY;
+  if (i & 2) new_peak.y = fmax(new_peak.y, s[i]);
+  else new_peak.x = fmax(new_peak.x, s[i]);
+}
+{{ warp.across_row("new_peak", "fmax({0}, {1})") | indent(2) }}
+rescale = (float2)(quick_exp2((peak.x - new_peak.x) * {{ rate }}), quick_exp2((peak.y - new_peak.y) * {{ rate }}));
+peak = new_peak;
+total *= rescale;
+#pragma unroll
+for (int i = 0; i < KEYS / 2; ++i) {
+  s[i] = quick_exp2((s[i] - (i & 2 ? peak.y : peak.x)) * {{ rate }});
+  if (i & 2) total.y += s[i];
+  else total.x += s[i];
+  {{ warpgroup.settle("f16", "s[i]") }}
+}
+{% endmacro %}
+{# This starts the loop's next turn. In the same turn, the assembler would move its wait before the softmax. #}
+{% macro end_round() %}
+{{ await_means() }}
+#pragma unroll
+for (int i = 0; i < KEYS / 4; ++i) {
+  weights[i] = two_halves(s[2 * i], s[2 * i + 1]);
+  SETTLE("+r", weights[i]);
+}
+#pragma unroll
+for (int i = 0; i < VALUE_PANELS * 32; ++i) {
+  means[i / 32][i % 32] *= i & 2 ? rescale.y : rescale.x;
+  {{ warpgroup.settle("f16", "means[i / 32][i % 32]") }}
+}
+{% endmacro %}
+{
+  const int round = 0;
+  {{ take_round(true) | trim | indent(2) }}
+}
+{% if N > KEYS %}
+#pragma unroll 1
+for (int round = 1; round < ROUNDS; ++round) {
+  {{ end_round() | trim | indent(2) }}
+  {{ take_round(false) | trim | indent(2) }}
+}
+{% endif %}
+{{ end_round() }}
+{{ mix_values("ROUNDS - 1") }}
+{{ await_means() }}
 {{ warp.across_row("total", "{0} + {1}") }}
 const float2 share = 1.0f / total;
 #pragma unroll

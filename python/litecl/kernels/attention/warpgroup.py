@@ -21,7 +21,7 @@ from litecl.util.stored import stored_as
 
 _QUERIES = 128  # of a tile
 _PANEL = 64  # halves in a row of local memory
-_STAGES = 2
+_STAGES = 3  # a round's own, the values of the one before, and the next one's
 _LEAST_IN_A_MEGAKERNEL = 1 << 26  # multiply-adds for the scores
 
 
@@ -42,8 +42,12 @@ class WarpgroupAttention(Variant):
         return ceil_div(keys.shape[2], _PANEL), ceil_div(values.shape[2], _PANEL)
 
     @property
+    def _rounds(self) -> int:
+        return ceil_div(self.problem.tensor.operands[1].shape[1], self.keys)
+
+    @property
     def scratch(self) -> int:
-        rows = _QUERIES * self._panels[0] + _STAGES * self.keys * sum(self._panels)
+        rows = _QUERIES * self._panels[0] + min(_STAGES, self._rounds) * self.keys * sum(self._panels)
         return 1024 + 2 * _PANEL * rows
 
     @property
@@ -55,12 +59,11 @@ class WarpgroupAttention(Variant):
 
     @property
     def cost(self) -> float:
-        [work] = self.work()
-        share = ceil_div(work.tiles, self.problem.device.compute_units)
-        return 2000 + share * (1000 + work.memory_waits * self.keys * (4 + 4 * sum(self._panels)))
+        share = ceil_div(self._tiles, self.problem.device.compute_units)
+        return 2000 + share * (1000 + self._rounds * (150 + self.keys * (2 + 3 * sum(self._panels))))
 
     def work(self) -> list[Work]:
-        rounds = ceil_div(self.problem.tensor.operands[1].shape[1], self.keys)
+        rounds = self._rounds
         loads = rounds * sum(self._panels) * ceil_div(self.keys, 32)
         return [Work(self._tiles, 4 * rounds * self.keys, loads, 4 * loads, rounds, 16 * THREADS * loads)]
 
@@ -101,7 +104,7 @@ def applies(problem: Problem) -> bool:
 
 
 def candidates(problem: Problem) -> Iterator[WarpgroupAttention]:
-    for keys in (64, 80):  # With more, a second group no longer fits in the registers.
+    for keys in (64, 80, 112, 128):
         variant = WarpgroupAttention(problem, keys)
         if variant.scratch + warp.EXCHANGE_BYTES <= problem.device.warpgroup_memory:
             yield variant

@@ -18,6 +18,7 @@ from litecl.kernels.reduce.reduce import ReductionLayout, combining, layouts
 from litecl.kernels.variant import Problem, Variant, ceil_div
 from litecl.util.stored import stored_as
 
+_MOST_CACHED = 48 << 10  # bytes of floats that stay in the L1 cache beside a megakernel's local memory
 _MOST_LOADED = 4  # results that a thread computes before it stores them
 
 
@@ -43,11 +44,9 @@ class Normalisation(ReductionLayout):
                 name: getattr(one, name) * (count + 1)
                 for name in ("arithmetic", "loads", "cache_lines", "local")
             }
-            return [
-                last._replace(
-                    memory_waits=one.memory_waits + last.memory_waits, barriers=count * one.barriers, **scaled
-                )
-            ]
+            misses = 1 + count * (self.problem.target.megakernel and one.traffic > _MOST_CACHED)
+            waits = misses * (one.memory_waits + last.memory_waits)
+            return [last._replace(memory_waits=waits, barriers=count * one.barriers, **scaled)]
         parts = ceil_div(self.splits, self.lanes)
         if self.pools:
             both = one._replace(arithmetic=2 * one.arithmetic, loads=2 * one.loads, barriers=2 * one.barriers)

@@ -28,8 +28,8 @@ def mirrored_halves(m):
 
 LAYERS = {
     "a picture": (lambda m: conv(m, m.input((2, 9, 31, 3)), (20, 3, 7, 3), stride=(1, 2)), "fp32"),
-    "unread columns": (
-        lambda m: conv(m, m.input((1, 7, 28, 6)), (5, 2, 5, 6), stride=(2, 3), padding="VALID"),
+    "unread columns and a ragged fold": (
+        lambda m: conv(m, m.input((1, 7, 31, 6)), (5, 2, 5, 6), stride=(2, 3), padding="VALID"),
         "fp32",
     ),
     "halves": (mirrored_halves, "fp16"),

@@ -21,9 +21,7 @@ from litecl.compiler.selection import Choices, candidates, select, tuning_candid
 from litecl.errors import LiteclError
 from litecl.ir.elementwise import Guard, Map
 from litecl.ir.tensor import Graph, Tensor, topological
-from litecl.kernels.attention.warpgroup import WarpgroupAttention
 from litecl.kernels.cost import launch_price
-from litecl.kernels.gemm.gemm_warpgroup import WarpgroupGemm
 from litecl.kernels.variant import Variant
 from litecl.opencl.device import Device
 from litecl.options import Options
@@ -166,7 +164,7 @@ def _slowest(lowered: Lowered) -> list[str]:
 
 def _layer_entry(layer: Layer) -> str:
     """Returns a layer's key in the file. A winner that was not timed against wgmma is only a candidate."""
-    uses_wgmma = isinstance(select(layer.problem, {}), WarpgroupGemm | WarpgroupAttention)
+    uses_wgmma = any(spec.uses_wgmma for spec in select(layer.problem, {}).specs())
     return layer.problem.key + " with wgmma" * uses_wgmma
 
 

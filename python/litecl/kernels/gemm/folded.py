@@ -51,17 +51,34 @@ class FoldedConv(Variant):
         return [] if _pixels_in_a_chunk(self.problem) == 1 else [replace(self.problem, tensor=x)]
 
     @property
+    def _cropping(self) -> list[Problem]:
+        """Returns the problem of dropping the pixels past each row's end, if the last fold has any."""
+        wide, (batch, rows, columns, outputs) = self.product.problem.tensor, self.problem.tensor.shape
+        if wide.size == self.problem.tensor.size:
+            return []
+        pixels = views.reshape(wide, (batch, rows, wide.shape[2] * self.pixels, outputs))
+        return [replace(self.problem, tensor=views.part(pixels, 2, 0, columns))]
+
+    @property
     def cost(self) -> float:
-        return self.product.cost + sum(map(plain_map.cost, self._copying))
+        return self.product.cost + sum(map(plain_map.cost, [*self._copying, *self._cropping]))
 
     def work(self) -> list[Work]:
-        return self.product.work()
+        return [
+            *map(plain_map.work, self._copying),
+            *self.product.work(),
+            *map(plain_map.work, self._cropping),
+        ]
+
+    def with_extents_of(self, problem: Problem) -> Variant | None:
+        alike = (x for x in candidates(replace(problem, tuning=True)) if x.order == self.order)
+        return min(alike, key=lambda x: x.cost, default=None)
 
     def for_problem(self, problem: Problem) -> Variant:
         return FoldedConv(problem, self.pixels, self.product.for_problem(_folded(problem, self.pixels)))
 
     def specs(self) -> list[KernelSpec]:
-        *earlier, last = self.product.specs()
+        *earlier, last = [*self.product.specs(), *map(plain_map.spec, self._cropping)]
         written = replace(last, write=replace(last.write, tensor=self.problem.tensor))
         return [*map(plain_map.spec, self._copying), *earlier, written]
 
@@ -73,7 +90,7 @@ def _pixels_in_a_chunk(problem: Problem) -> int:
 
 
 def _folded(problem: Problem, pixels: int) -> Problem:
-    """Returns a convolution whose result has the same elements in the same order."""
+    """Returns a convolution whose result has the same elements in the same order, in rows of whole folds."""
     result, unit = problem.tensor, _pixels_in_a_chunk(problem)
     assert isinstance(result.op, Conv)
     (x, filters), (down, across) = result.operands, result.op.window.stride
@@ -81,7 +98,7 @@ def _folded(problem: Problem, pixels: int) -> Problem:
     taps = ceil_div(columns + (pixels - 1) * across, unit)
     margins = ((shift * across, taps * unit - columns - shift * across) for shift in range(pixels))
     shifted = views.concat([views.pad(filters, ((0, 0), (0, 0), x, (0, 0))) for x in margins], 0)
-    length = (result.shape[2] - pixels) * across + taps * unit
+    length = (result.shape[2] - 1) // pixels * pixels * across + taps * unit
     x = views.part(x, 2, 0, min(length, x.shape[2]))
     x = views.pad(x, ((0, 0), (0, 0), (0, length - x.shape[2]), (0, 0)))
     if unit > 1:
@@ -115,7 +132,6 @@ def candidates(problem: Problem) -> Iterator[FoldedConv]:
     families = (gemm_tensor,) if is_narrow else (gemm_tensor, gemm_warpgroup)
     # A copy would hold floats, which a product of halves cannot take as they lie.
     for pixels in () if unit > 1 and problem.reads_halves else (2, 4, 8):
-        is_whole = result.shape[2] % pixels == 0 and pixels * result.op.window.stride[1] % unit == 0
-        if is_whole and pixels * result.shape[3] <= _MOST_COLUMNS:
+        if pixels * result.op.window.stride[1] % unit == 0 and pixels * result.shape[3] <= _MOST_COLUMNS:
             for product in variants_of(_folded(problem, pixels), families):
                 yield FoldedConv(problem, pixels, product)

@@ -36,9 +36,9 @@ def spec(problem: Problem) -> KernelSpec:
     )
 
 
-def cost(problem: Problem) -> float:
+def work(problem: Problem) -> Work:
     size = problem.threads * problem.target.vector_width
-    work = Work(
+    return Work(
         ceil_div(problem.tensor.size, size),
         arithmetic=16,
         loads=2,
@@ -46,4 +46,7 @@ def cost(problem: Problem) -> float:
         memory_waits=1,
         traffic=12 * size,
     )
-    return estimate([work], problem.device, problem.threads, problem.target.megakernel)
+
+
+def cost(problem: Problem) -> float:
+    return estimate([work(problem)], problem.device, problem.threads, problem.target.megakernel)

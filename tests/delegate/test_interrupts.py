@@ -51,7 +51,7 @@ np.testing.assert_allclose(delegated.run(model.values), expected, atol=1e-5)
 def test_ctrl_c_ends_tuning_which_later_goes_on_from_there(tmp_path):
     code = f"""{SPLIT}
 tuner.MOST_VARIANTS, tuner._RACE_SECONDS = 2, 0
-delegated = Delegated(model.build(), tuning="full", cache_dir=sys.argv[1])
+delegated = Delegated(model.build(), tuning="full", cache_dir=sys.argv[1], emulate="mali-t880")
 seconds, timed = candidates.CandidateRun.seconds, []
 
 def counted(*arguments):

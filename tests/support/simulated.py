@@ -8,7 +8,7 @@ import numpy as np
 
 from cases.recurrent import lstm
 from litecl.compiler.selection import FAMILIES, candidates
-from litecl.kernels.gemm import gemm_codes
+from litecl.kernels.gemm import folded, gemm_codes
 from litecl.passes import gemv
 from litecl.target.features import Feature
 from litecl.target.profiles import PROFILES
@@ -109,11 +109,17 @@ def _two_tiles_of_halves(model):
     return conv(model, halves, (5, 1, 5, 56), padding="VALID")
 
 
+def _thin(model):
+    return conv(model, model.input((1, 2, 7, 3)), (3, 2, 3, 3))
+
+
+@mock.patch.object(folded, "_FEWEST_TERMS", 0)
 @mock.patch.object(gemm_codes, "_FEWEST_WEIGHTS", 360)
 def _on_matrix_units(profile):
-    """Runs a variant for packed weights, and those of wgmma with pipelines that wrap around."""
+    """Runs a variant for packed weights, a folded one, and those of wgmma with pipelines that wrap around."""
     options = _options(profile)
     codes = covering_sample([_codes], lambda _: (), of_family("gemm_codes"), **options)
+    codes += covering_sample([_thin], lambda _: (), of_family("folded"), **options)
     check_variants(codes, **options)
     with without_megakernels():
         options["precision"] = "fp16"

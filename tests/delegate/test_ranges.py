@@ -97,7 +97,9 @@ def test_pictures_of_any_size_keep_their_borders(target):
 def test_padding_stays_out_of_a_method_that_mixes_neighbouring_windows():
     model = Model()
     conv(model, model.input((1, 9, 9, 64)), (64, 3, 3, 64), padding="VALID")
-    delegated = assert_ranged(model, [[model.noise((1, n, n, 64))] for n in (31, 27)], emulate="mali-g610")
+    delegated = assert_ranged(
+        model, [[model.noise((1, n, n, 64))] for n in (31, 27)], emulate="mali-g610", storage="buffer"
+    )
     assert delegated.steps[-1].kernel == "winograd()"
 
 

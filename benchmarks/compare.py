@@ -30,6 +30,16 @@ def say(message: str) -> None:
     print(f"[{time.perf_counter() - _START:4.0f} s] {message}", file=sys.stderr, flush=True)
 
 
+def checked(worker: Worker, oracle: Oracle, precision: str) -> dict:
+    """Times a worker, and returns its result with its error."""
+    result = worker.finish()
+    if "failure" in result:
+        return result
+    errors = oracle.errors(worker.outputs())
+    right = all(error <= bound for error, bound in zip(errors, oracle.bounds(precision), strict=True))
+    return {**result, "error": min(max(errors), sys.float_info.max), "within_bound": right}
+
+
 class Comparison:
     def __init__(self, arguments: argparse.Namespace, stack: ExitStack) -> None:
         self._arguments, self._stack = arguments, stack
@@ -102,17 +112,9 @@ class Comparison:
                 self._cold = {(x.model, "litecl", first): t for x, t in zip(cases, waits, strict=True)}
             say("cold starts timed")
 
-    def _checked(self, worker: Worker, case: Case, precision: str) -> dict:
-        result, oracle = worker.finish(), self._oracles[case.model]
-        if "failure" in result:
-            return result
-        errors = oracle.errors(worker.outputs())
-        right = all(error <= bound for error, bound in zip(errors, oracle.bounds(precision), strict=True))
-        return {**result, "error": min(max(errors), sys.float_info.max), "within_bound": right}
-
     def measure(self, case: Case) -> dict[str, dict[str, dict]]:
         """Returns one model's results, by precision and by engine."""
-        seconds, first = self._arguments.seconds, self._precisions[0]
+        seconds, first, oracle = self._arguments.seconds, self._precisions[0], self._oracles[case.model]
         pairs = [(engine, precision) for precision in self._precisions for engine in self._cached]
         cold = {
             (engine, precision): self._start(engine, case, precision, 0)
@@ -131,8 +133,8 @@ class Comparison:
             self._cold[case.model, *key] = worker.finish().get("first_result_s")
         found: dict[str, dict[str, dict]] = {precision: {} for precision in self._precisions}
         for (engine, precision), worker in warm.items():
-            found[precision][engine] = self._checked(worker, case, precision)
-        tries = [{**self._checked(worker, case, first), "threads": n} for n, worker in on_cpu.items()]
+            found[precision][engine] = checked(worker, oracle, precision)
+        tries = [{**checked(worker, oracle, first), "threads": n} for n, worker in on_cpu.items()]
         for precision, engines in found.items():
             engines["litecl"]["cold_first_result_s"] = self._cold.get((case.model, "litecl", precision))
             if tries:

@@ -3,7 +3,8 @@
 usage: engines.py ENGINE MODEL FOLDER SECONDS [OPTION=VALUE ...]
 Reads FOLDER/inputs.npz, and writes FOLDER/outputs.npz and FOLDER/result.json. With 0 seconds it stops after
 the first result. With cue=1 it prints READY and waits for a line before it times anything. With
-first_outputs=1, for a model with state, the outputs are those of the first run and not of the last.
+first_outputs=1, for a model with state, the outputs are those of the first run and not of the last. With
+early=1 it compiles before its cue, and litecl is not timed through `Model`.
 """
 
 import json
@@ -31,6 +32,7 @@ def open_litecl(model, options):
     inside = delegate._delegate
     whole = not any(report.declined for report in inside.reports)
     run.settle = partial(litecl.wait_for_builds, delegate)
+    run.delegate = inside
     return run, {"device": inside.engine.device.info.name, "whole": whole}
 
 
@@ -78,14 +80,17 @@ def memory_mib(kind="VmHWM"):
     return int(found[1]) / 1024 if found else None
 
 
+def device_ms(delegation):
+    return 1e3 * sum(sum(part.executable.time_launches(30)) for part in delegation.prepared)
+
+
 def through_model(model, options, inputs, seconds):
     import resident
     from litecl.devtools.session import Session
 
     session = Session(model, options)
     expected = models.runner(session.interpreter)(inputs)
-    device_ms = 1e3 * sum(sum(part.executable.time_launches(30)) for part in session.prepared)
-    return resident.measure(model, options, inputs, expected, device_ms, seconds)
+    return resident.measure(model, options, inputs, expected, device_ms(session), seconds)
 
 
 def cued() -> bool:
@@ -97,14 +102,14 @@ def cued() -> bool:
 def main(engine, model, folder, seconds, *settings):
     folder, options = Path(folder), dict(setting.split("=", 1) for setting in settings)
     inputs, on_cue = list(np.load(folder / "inputs.npz").values()), options.pop("cue", None)
-    keeps_first = options.pop("first_outputs", None)
+    keeps_first, early = options.pop("first_outputs", None), options.pop("early", None)
     logging.getLogger("litecl").addHandler(log := BufferingHandler(sys.maxsize))
     if engine == "torch":  # it compiles for a minute, so its time to a first result is not compared
         from torch_peer import open_torch
 
         shared = Path(options.pop("shared"))
         run, result = open_torch(sample=inputs[0], shared=shared, **options)
-    if on_cue and not cued():
+    if on_cue and not early and not cued():
         return
     if engine != "torch":
         start = time.perf_counter()
@@ -112,6 +117,8 @@ def main(engine, model, folder, seconds, *settings):
         first = run(inputs)
         result["first_result_s"] = time.perf_counter() - start
         getattr(run, "settle", bool)()  # litecl's final plan is the one that is timed, and cached
+    if on_cue and early and not cued():
+        return
     if float(seconds):
         times = models.time_calls(lambda: run(inputs), float(seconds))
         np.savez(folder / "outputs.npz", *(first if keeps_first else run(inputs)))
@@ -121,7 +128,11 @@ def main(engine, model, folder, seconds, *settings):
             "runs": len(times),
             "peak_host_mib": memory_mib(),
         }
-        if engine == "litecl":
+        if engine == "litecl" and early:
+            from litecl.devtools.session import Delegation
+
+            result["device_ms"] = device_ms(Delegation(run.delegate))
+        elif engine == "litecl":
             result["model"] = through_model(Path(model), options, inputs, float(seconds))
     result["warnings"] = [record.getMessage() for record in log.buffer]
     (folder / "result.json").write_text(json.dumps(result))

@@ -43,9 +43,10 @@ class Worker:
         timeout: float,
         options: dict[str, object],
         script: str = engines.__file__,
+        variables: dict[str, str] | None = None,
     ) -> None:
         """Workers with the same `home` share their caches. `timeout` bounds each of the two waits."""
-        environment = with_caches_in(home)
+        environment = with_caches_in(home) | (variables or {})
         self._folder = Path(tempfile.mkdtemp(dir=home))
         self._timeout, self._timed_out = timeout, False
         np.savez(self._folder / "inputs.npz", *case.inputs)

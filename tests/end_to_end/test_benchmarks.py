@@ -57,6 +57,22 @@ def test_compare_covers_several_precisions(layer, tmp_path):
     assert len(list((tmp_path / "kept").iterdir())) == 1
 
 
+def test_portable_checks_each_plan_and_leaves_out_no_failure(layer, imported, tmp_path):
+    flags = ["--profiles", "amd", "--peers", "--seconds", 0.01, "--output", tmp_path / "out"]
+    assert "amd, device time over own" in script("portable", tmp_path, *flags)
+    row = json.loads((tmp_path / "out.json").read_text())["fp32"]["model"]
+    assert list(row) == ["amd", "litecl"] and all(x["within_bound"] and x["device_ms"] for x in row.values())
+
+    def timed(ms, **more):
+        return {"median_ms": ms, "device_ms": ms, "whole": True, **more}
+
+    first = {"litert-gpu": timed(8), "litecl": timed(1), "amd": timed(4, within_bound=False)}
+    table = imported("portable").table
+    assert "4.000 OUT OF BOUND | 2.00 | 4.00" in table({"a": first}, ["amd"])
+    failed = table({"a": first, "b": first | {"amd": {"failure": "!"}}}, ["amd"])
+    assert failed.splitlines()[-1].strip("| ") == "Geometric mean"
+
+
 def test_means_leave_out_no_failure(imported, tmp_path):
     def timed(**times):
         return {name: {"median_ms": t, "whole": True} if t else {"failure": "!"} for name, t in times.items()}

@@ -119,13 +119,18 @@ class Expression:
         if not (found := request.under_pad(op)):
             return None
         coordinates, inside = found
-        if views.pads_with_zeros(request.tensor) and (stored := self._lookup(source)):
+        test, stored = " && ".join(inside), self._lookup(source)
+        if stored and views.pads_with_zeros(request.tensor):
             storage, name = stored
             free = all(storage.zero_beyond(axis) for axis, margin in enumerate(op.margins) if any(margin))
             if free and (value := storage.load_at(name, coordinates, request.vector, self._block)):
                 return value
+        if fill.is_constant and (stored := stored or self._lookup(views.without_reshapes(source))):
+            (storage, name), position = stored, Position.at(source.shape, coordinates)
+            if value := storage.load_if(name, position, request.vector, test, fill.evaluate()):
+                return value
         result = self._block.variable(request.vector, self._splat(fill, [], request.vector))
-        with self._block.scope(f"if ({' && '.join(inside)})"):
+        with self._block.scope(f"if ({test})"):
             self._block.line(f"{result} = {self._at(source, coordinates, request.width)};")
         return result
 

@@ -23,6 +23,8 @@ INLINE float8 from_halves8(const uint4 words) { return (float8)(from_halves4(wor
 INLINE uint2 to_halves4(const float4 x) { return (uint2)(to_halves2(x.lo), to_halves2(x.hi)); }
 INLINE uint4 to_halves8(const float8 x) { return (uint4)(to_halves4(x.lo), to_halves4(x.hi)); }
 #define LOAD_HALVES(width, space, words_t, at) from_halves##width(*(space const words_t*)(at))
+#define LOAD_HALVES_IF(width, space, words_t, at, test, word, fill) \
+  from_halves##width((test) ? *(space const words_t*)(at) : (words_t)(word))
 #define WORDS_OF_HALVES(words) from_halves4(words)
 #define ONE_OF_HALVES(space, at) from_halves(*(space const ushort*)(at))
 #define STORE_HALVES(width, words_t, value, at) (*(__global words_t*)(at) = to_halves##width(value))
@@ -30,6 +32,8 @@ INLINE uint4 to_halves8(const float8 x) { return (uint4)(to_halves4(x.lo), to_ha
 INLINE float4 from_halves4(const uint2 words) { return vload_half4(0, (const half*)&words); }
 #define WORDS_OF_HALVES(words) from_halves4(words)
 #define LOAD_HALVES(width, space, words_t, at) vloada_half##width(0, at)
+#define LOAD_HALVES_IF(width, space, words_t, at, test, word, fill) \
+  ((test) ? vloada_half##width(0, at) : (float##width)(fill))
 #define ONE_OF_HALVES(space, at) vload_half(0, at)
 #define STORE_HALVES(width, words_t, value, at) vstorea_half##width##_rte(value, 0, at)
 #endif

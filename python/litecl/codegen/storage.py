@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from litecl.codegen.block import Block
 from litecl.codegen.position import Index, Position
-from litecl.codegen.values import Vector
-from litecl.ir.tensor import FLOAT16, UINT32, DType, Tensor
+from litecl.codegen.values import Vector, literal
+from litecl.ir.tensor import FLOAT16, UINT32, Array, DType, Tensor
 from litecl.plan import ImageShape, Resources
 from litecl.target.features import Feature
 
@@ -57,6 +59,10 @@ class Storage(ABC):
         """Works like `load`, for coordinates in the tensor's own shape that may be out of range."""
         return None
 
+    def load_if(self, name: str, position: Position, vector: Vector, test: str, fill: Array) -> str | None:
+        """Returns an expression for the elements if `test` holds and else `fill`, or None for a branch."""
+        return None
+
 
 @dataclass(frozen=True)
 class Buffer(Storage):
@@ -94,6 +100,17 @@ class Buffer(Storage):
         if aligned:
             return f"*({self.space} const {vector}*)({name} + ({offset}))"
         return f"vload{vector.width}(0, {name} + ({offset}))"
+
+    def load_if(self, name: str, position: Position, vector: Vector, test: str, fill: Array) -> str | None:
+        """Widens halves after the test. A GPU has too few predicates to keep one for each load in flight."""
+        offset, width = position.offset, vector.width
+        if self.dtype != FLOAT16 or width not in (2, 4, 8) or not offset.aligned(width):
+            return None
+        if fill != 0 and not np.isinf(fill):  # which a half may not hold
+            return None
+        word = 0x10001 * fill.astype(FLOAT16).view(np.uint16).item()
+        at = f"{self.space}, {_words(vector)}, {name} + ({offset})"
+        return f"LOAD_HALVES_IF({width}, {at}, {test}, {word:#x}u, {literal(fill)})"
 
     def store(self, name: str, position: Position, pieces: Sequence[Piece], block: Block) -> None:
         offset = position.offset

@@ -351,6 +351,21 @@ def test_a_bad_index_surfaces_where_it_or_a_later_result_is_read():
     assert good.numpy().any()
 
 
+def test_waiting_for_the_latest_run_finds_a_bad_index_each_time():
+    network = Model()
+    INDEXED["EMBEDDING_LOOKUP"](network, network.feed([1, 0, 2]))
+    model = litecl.Model(network.build())
+    wanted = model.run(np.int32([1, 0, 2]))[0].numpy()
+    [good] = model.run(np.int32([1, 0, 2]))
+    good.wait()
+    good.wait()
+    [bad] = model.run(np.int32([1, 9, 2]))
+    for read in (bad.wait, bad.wait, bad.numpy):
+        with pytest.raises(litecl.LiteclError, match="EMBEDDING_LOOKUP"):
+            read()
+    assert_same([good], [wanted])
+
+
 def test_after_a_timeout_a_run_and_those_that_read_it_are_repeated(caplog):
     network = tower()
     content, stock = network.build(), Delegated(network.build(), emulate="nvidia")

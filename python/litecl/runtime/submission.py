@@ -225,11 +225,35 @@ class Submission:
     def wait(self) -> None:
         """Waits for the commands, and raises any error. It leaves a timeout, which is none, to `settle`."""
         with self._lock:
-            if self._work and not self._work.may_fail and not self._parents:
-                with contextlib.suppress(cl.Error, CommandFailed):
-                    return wait_for(self._events)
+            if self._work and not self._parents and self._ends_well(self._work):
+                return
             self._settle(None)
-        return self.raise_error()
+        self.raise_error()
+
+    def _ends_well(self, work: Work) -> bool:
+        """Waits, and tidies nothing: `settle` can do that while the device has later work."""
+        try:
+            if not (work.may_fail and work.status):
+                wait_for(self._events)
+                return True
+            if self._written is not self.lane.last_event:
+                return False
+            self._fetch(None, self.lane.queue, set())
+            status = self._status(work)
+            assert status
+            wait_for(self._events)
+            return not work.check(*status)
+        except (cl.Error, CommandFailed, LiteclError):  # which `_settle` meets again, and records
+            return False
+
+    def _status(self, work: Work) -> tuple[memoryview, int] | None:
+        """Returns the arguments for `work.check`, if its status is being downloaded."""
+        if not (work.status and (found := self._find(*work.status))):
+            return None
+        start, _, memory = found
+        block = memory.block if isinstance(memory, Lease) else memory
+        assert not isinstance(block, bytes)
+        return block.view, start
 
     def raise_error(self) -> None:
         if self.error:
@@ -303,12 +327,7 @@ class Submission:
                 except BaseException as error:
                     fail(self.lane, error)
                 self._wait(wanted)
-            if not (work.status and (found := self._find(*work.status))):
-                return
-            start, _, memory = found
-            block = memory.block if isinstance(memory, Lease) else memory
-            assert not isinstance(block, bytes)
-            if not (instead := work.check(block.view, start)):
+            if not ((status := self._status(work)) and (instead := work.check(*status))):
                 return
             self._stale = True
             self._work = work = instead

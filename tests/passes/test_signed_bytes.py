@@ -10,6 +10,7 @@ from support.builder import Model, Quantization
 from support.devices import plans_of
 from support.oracle import check
 from support.products import activations, integer_weights, node, product, product_layer
+from support.transfers import on_a_cpu
 from support.variants import (
     check_variants,
     covering_sample,
@@ -33,6 +34,8 @@ def convolve(model, x, filters):
     [("nvidia", True), ("nvidia-sm61", True), ("amd", True), ("intel", True), ("adreno-630", False)],
 )
 def test_only_a_gpu_that_multiplies_four_bytes_packs_them(emulate, packed):
+    if not (on_a_cpu() or emulate.startswith("nvidia")):
+        pytest.skip("a GPU emulates only those of a profile's instructions that it has")
     assert problem_of(RAGGED, emulate=emulate).tensor.op.packed == packed
 
 

@@ -57,6 +57,7 @@ class _Weight(Tagged):
 class _WeightBuffer(Tagged):
     weights: list[tuple[_Weight, int]]
     size: int
+    is_stack: bool
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,8 @@ def _pack(argument: Argument) -> Any:
             return _Image(argument)
         case Weight():
             return _Weight(argument.tensor.key, argument.dtype, argument.image)
-        case WeightBuffer():
-            return _WeightBuffer([(_pack(x), offset) for x, offset in argument.weights], argument.size)
+        case WeightBuffer(weights, size, is_stack):
+            return _WeightBuffer([(_pack(x), offset) for x, offset in weights], size, is_stack)
     return argument
 
 
@@ -122,8 +123,8 @@ def _unpack(argument: object, constants: _Constants) -> Any:
             return value
         case _Weight(key, dtype, image):
             return Weight(constants[key], dtype, image)
-        case _WeightBuffer(weights, size):
-            return WeightBuffer(tuple((_unpack(x, constants), offset) for x, offset in weights), size)
+        case _WeightBuffer(weights, size, is_stack):
+            return WeightBuffer(tuple((_unpack(x, constants), at) for x, at in weights), size, is_stack)
     return argument
 
 

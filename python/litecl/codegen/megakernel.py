@@ -13,11 +13,10 @@ from litecl.codegen.storage import Storage
 from litecl.codegen.tile_function import TileFunction
 from litecl.ir.tensor import Tensor
 from litecl.ir.updates import UpdateInPlace
-from litecl.plan import ARENA_UNIT, TaskCounters, Weight, WeightBuffer
+from litecl.plan import ARENA_UNIT, LARGE_WEIGHT, TaskCounters, Weight, WeightBuffer, stacks
 from litecl.target.info import DeviceInfo
 
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a whole megakernel needs a millisecond
-_LARGEST_GATHERED = 1 << 20
 _LARGEST_GATHERED_MATRIX = 64 << 10
 _MOST_GATHERED = 24 << 20
 _ALIGNMENT = 256
@@ -25,11 +24,11 @@ MOST_ENTRIES = 200  # in one dispatch function, whose time to assemble grows fas
 
 
 def is_gathered(weight: Tensor, many: bool) -> bool:
-    """Says whether a weight is copied into one buffer with others, or else is an argument of its own.
+    """Says whether a weight is copied into one buffer with others, or else is read where it lies.
 
     Each argument adds to the cost of a launch, and each copy to the memory of a model with `many` weights.
     """
-    return weight.nbytes <= (_LARGEST_GATHERED_MATRIX if many else _LARGEST_GATHERED)
+    return weight.nbytes <= (_LARGEST_GATHERED_MATRIX if many else LARGE_WEIGHT)
 
 
 def has_many_weights(functions: Sequence[TileFunction]) -> bool:
@@ -53,8 +52,11 @@ class _Pointer(NamedTuple):
 class _Memory:
     """Finds each tensor as an offset from one of the kernel's parameters, and packs the small weights."""
 
-    def __init__(self, places: Places, many_weights: bool) -> None:
-        self._places, self._many_weights = places, many_weights
+    def __init__(self, places: Places, functions: Sequence[TileFunction], device: DeviceInfo) -> None:
+        self._places, self._many_weights = places, has_many_weights(functions)
+        weights = (Weight(x, y.dtype) for f in functions for x, y in f.tensors.items() if x.is_constant)
+        stacked = () if self._many_weights else stacks(weights, device)
+        self._stacked = {x.key: (stack, offset) for stack in stacked for x, offset in stack.weights}
         self._gathered: dict[object, tuple[Weight, int]] = {}
         self._gathered_bytes = 0
         self.signature = Signature(places)
@@ -71,6 +73,9 @@ class _Memory:
         if not tensor.is_constant:
             return self.activation(tensor)
         weight = Weight(tensor, storage.dtype)
+        if weight.key in self._stacked:
+            stack, offset = self._stacked[weight.key]
+            return _Pointer(self.signature.parameter(id(stack), "__global char*", "stack", stack), offset)
         if not is_gathered(tensor, self._many_weights):
             return _Pointer(self.signature.parameter(weight.key, "__global char*", "weight", weight), 0)
         if weight.key not in self._gathered:
@@ -142,7 +147,7 @@ def write_megakernel(
     `timestamps` unless that is empty.
     """
     functions = tuple(function for level in levels for chain in level for function in chain)
-    memory = _Memory(places, has_many_weights(functions))
+    memory = _Memory(places, functions, device)
     ready: dict[Tensor, int] = {}  # how many tasks are done when a tensor's level is
     kinds: dict[_Kind, int] = {}  # layers that are alike share their code
     entries: list[_Entry] = []

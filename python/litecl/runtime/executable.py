@@ -14,14 +14,14 @@ import pyopencl as cl
 from litecl.errors import GroupTooLarge, LiteclError
 from litecl.ir.tensor import Array
 from litecl.opencl.device import Device, driver_errors, failure_of
-from litecl.opencl.events import CommandFailed, check
+from litecl.opencl.events import CommandFailed
 from litecl.opencl.programs import Built
 from litecl.plan import OUTPUT_BUFFER, Image, Launch, Plan, Region, Weight, WeightBuffer, input_buffer
 from litecl.runtime.allocation import Memory
 from litecl.runtime.repeats import enqueue_with_repeats
 from litecl.runtime.timing import BoundLaunch, time_launches
 from litecl.runtime.transfers import Transfers
-from litecl.runtime.weights import device_weights
+from litecl.runtime.weights import device_weights, weight_buffer
 from litecl.target.quirks import Quirk, quirks_of
 from litecl.util import process
 
@@ -47,7 +47,7 @@ class Executable:
         self._device = device
         self._quirks = plan.quirks | quirks_of(device.info)
         self._launched = False
-        self._gathered: cl.Buffer | None = None
+        self._weight_buffers: dict[int, cl.Buffer] = {}
         if not plan.launches:  # every output is empty
             return
         if need := plan.unmet_need(device.info):
@@ -111,24 +111,12 @@ class Executable:
                 case Weight():
                     kernel.set_arg(index, self._weights[argument.key].memory)
                 case WeightBuffer():
-                    self._gathered = self._gathered or self._gather(argument)
-                    kernel.set_arg(index, self._gathered)
+                    if index not in self._weight_buffers:  # only a megakernel has them
+                        self._weight_buffers[index] = weight_buffer(self._device, argument, self._weights)
+                    kernel.set_arg(index, self._weight_buffers[index])
                 case int():
                     kernel.set_arg(index, np.uint32(argument))
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
-
-    def _gather(self, packed: WeightBuffer) -> cl.Buffer:
-        gathered = cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY, packed.size or 1)
-        queue, copies = self._device.side_queue, []
-        for weight, offset in packed.weights:
-            source = self._weights[weight.key].memory
-            assert isinstance(source, cl.Buffer)
-            copies.append(
-                cl.enqueue_copy(queue, gathered, source, dst_offset=offset, byte_count=weight.nbytes)
-            )
-        queue.finish()
-        check(copies)
-        return gathered
 
     def use(self, inputs: Sequence[cl.Buffer], outputs: cl.Buffer) -> None:
         """Makes later launches read and write these buffers, which the caller keeps alive."""

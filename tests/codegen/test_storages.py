@@ -120,3 +120,18 @@ def test_no_product_of_halves_overflows_on_the_way_to_a_small_sum(scale):
     conv(model, x, model.constant(np.tile(np.float32([3, 3, 3, 3, -3, -3, -3, -2.5]), (4, 1, 1, 1))))
     [plan] = check(model, emulate="mali-t880", precision="fp16").plans
     assert ("half4 sum" in plan.source) == (scale == 1)
+
+
+@pytest.mark.parametrize("fill", [0.0, -0.0, -np.inf, 1e-9, 1e9])
+def test_a_kernel_that_only_pads_halves_builds_alone_and_keeps_the_fill(fill):
+    model = Model()
+    x = model.op("SOFTMAX", model.input((1, 6, 6, 8)), beta=1.0)
+    margins = model.constant(np.int32([[0, 0], [1, 1], [2, 1], [0, 0]]))
+    model.op("PADV2", x, margins, model.constant(np.float32(fill)))
+    delegated = check(model, precision="fp16", storage="buffer")
+    assert delegated.run(model.values)[0][0, 0, 0, 0].tobytes() == np.float32(fill).tobytes()
+    [plan] = delegated.plans
+    last = plan.launches[-1].kernel
+    alone = dataclasses.replace(plan.code, kernels={last: plan.code.kernels[last]})
+    assert delegated.delegate._delegate.engine.device.build(alone, None, 0)[last]
+    assert ("= LOAD_HALVES_IF" in alone.text([last])) == (fill in (0, -np.inf))

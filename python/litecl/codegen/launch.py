@@ -24,7 +24,7 @@ _PRELUDES = {
     "images.cl": "_imagef(",
     "integers.cl": "dot4|UNIT_PRODUCT",
     "doubles.cl": "round_product(",
-    "halves.cl": "_HALVES(",
+    "halves.cl": "_HALVES",
     "tensor.cl": "mma_|UNIT_PRODUCT",
     "units/operands.cl": "UNIT_PRODUCT",
     **{f"units/{unit}.cl": f"units/{unit}.cl" for unit in MATRIX_UNITS},

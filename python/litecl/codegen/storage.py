@@ -106,7 +106,7 @@ class Buffer(Storage):
         offset, width = position.offset, vector.width
         if self.dtype != FLOAT16 or width not in (2, 4, 8) or not offset.aligned(width):
             return None
-        if fill != 0 and not np.isinf(fill):  # which a half may not hold
+        if fill != 0 and not np.isinf(fill):  # other fills may not be exact as halves
             return None
         word = 0x10001 * fill.astype(FLOAT16).view(np.uint16).item()
         at = f"{self.space}, {_words(vector)}, {name} + ({offset})"

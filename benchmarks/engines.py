@@ -115,7 +115,7 @@ def main(engine, model, folder, seconds, *settings):
         start = time.perf_counter()
         run, result = ENGINES[engine](Path(model), options)
         first = run(inputs)
-        result["first_result_s"] = time.perf_counter() - start
+        result["first_result_s"] = None if early else time.perf_counter() - start
         getattr(run, "settle", bool)()  # litecl's final plan is the one that is timed, and cached
     if on_cue and early and not cued():
         return

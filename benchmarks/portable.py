@@ -11,9 +11,10 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import results
@@ -47,7 +48,9 @@ def resized(profile: DeviceInfo) -> DeviceInfo:
 
 
 def start(plan: str, case: Case, precision: str, arguments: argparse.Namespace, scratch: Path) -> Worker:
-    options, variables = {"precision": precision, "early": 1, "first_outputs": 1}, {}
+    options, variables = {"precision": precision, "early": 1}, {}
+    if case.has_state:
+        options["first_outputs"] = 1
     if plan != _PEER:
         options |= {"compile_workers": 0, "fallback": "error"}
     if plan in _PORTABLE:
@@ -64,8 +67,8 @@ def measure(
 ) -> Iterator[tuple[str, str, dict]]:
     """Compiles for all the cases at once. Then it yields each precision and model with its results."""
     plans = [*arguments.profiles, _OWN, *arguments.peers]
-    with ExitStack() as stack, ThreadPoolExecutor() as threads:
-        oracles = threads.map(lambda case: oracle_for(case, arguments.oracles), cases)
+    with ExitStack() as stack, ProcessPoolExecutor(len(cases), get_context("spawn")) as processes:
+        oracles = processes.map(oracle_for, cases, [arguments.oracles] * len(cases))
         workers = {
             (case.model, precision, plan): stack.enter_context(
                 closing(start(plan, case, precision, arguments, scratch))
@@ -140,7 +143,8 @@ def main() -> bool:
                     for key, x in found.items()
                 )
                 results.save(found, text, arguments.output)
-                say(f"{name} {precision}")
+                remarks = [f"{k}: {y}" for k, x in row.items() for y in x.get("warnings", [x.get("failure")])]
+                say(", ".join([f"{name} {precision}", *remarks]))
     print(text)
     rows = [row for models in found.values() for row in models.values()]
     return not all(row[plan].get("within_bound") for row in rows for plan in (_OWN, *arguments.profiles))

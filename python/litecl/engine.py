@@ -26,11 +26,11 @@ from litecl.opencl.device import driver_errors
 from litecl.opencl.selection import choose_device
 from litecl.opencl.tensor_probe import warpgroups_multiply_correctly
 from litecl.options import Options
-from litecl.plan import Plan, Weight
+from litecl.plan import Plan
 from litecl.runtime.allocation import require_room
 from litecl.runtime.background import BackgroundBuilds
 from litecl.runtime.executable import Executable
-from litecl.runtime.weights import device_weights
+from litecl.runtime.weights import can_stack, device_weights
 from litecl.target.emulation import runnable
 from litecl.target.features import Merging, merging_of
 from litecl.target.info import DeviceInfo
@@ -178,16 +178,15 @@ class Engine:
             choices = self._tuner.choices(padded)[0] if self._tuner else {}
             choices = choices or self._spills.choices(padded, self.target_device) or {}
             settings = (self.target_device, self.options, choices, merging_of(self.device.info))
-            found = self._plan(
-                graph, (*settings, padded.key), lambda: compile_specialised(graph, *settings, padded)
-            )
+            for stacked in (True, False):
+                compile_anew = partial(compile_specialised, graph, *settings, padded, stacked)
+                found = self._plan(graph, (*settings, padded.key, stacked), compile_anew)
+                if not found or can_stack(self.device, found.arguments):
+                    break
             if found and (not _uses_warpgroups(found) or self._probe_warpgroups()):
                 require_room(found, self.device.info)
                 with driver_errors(self.device.info, "set up the model"):
-                    weights = device_weights(
-                        self.device, (x for x in found.arguments if isinstance(x, Weight))
-                    )
-                made.append((found, graph, weights))
+                    made.append((found, graph, device_weights(self.device, found.arguments)))
 
         def make_plan() -> Plan | None:
             with_graph(plan)
@@ -217,21 +216,23 @@ class Engine:
         lowered: list[object] = []
         turn = ExitStack()
 
-        def plan_with(merging: Merging) -> Plan:
+        def plan_with(merging: Merging, stacked: bool = True) -> Plan:
             arguments = (device, self.options, choices, merging, timestamped)
 
             def compile_anew() -> Plan:
                 if not lowered:
                     turn.enter_context(self._planning)
                     self._expect(graph)
-                return compile_graph(graph, *arguments, lowered)
+                return compile_graph(graph, *arguments, lowered, stacked)
 
             with busy("litecl is planning the model"):
-                return self._plan(graph, arguments, compile_anew, checks=not lowered)
+                return self._plan(graph, (*arguments, stacked), compile_anew, checks=not lowered)
 
         cache_dir, workers = self.options.cache_dir, self.options.compile_workers
         with turn:
             plan = plan_with(merging)
+            if not can_stack(self.device, plan.arguments):
+                plan = plan_with(merging, stacked=False)
             require_room(plan, self.device.info)
             tiered = tiered and bool(plan.counters) and len(plan.code.parts) >= _FEWEST_PARTS_FOR_TIERS
             programs = self.device.cached(plan.code, cache_dir) if tiered else None
@@ -251,7 +252,7 @@ class Engine:
             if programs:
                 return Executable(plan, self.device, cache_dir, programs=programs)
             with busy(f"litecl is compiling the model for {self.device.info.name}"):
-                executable = Executable(first, self.device, cache_dir, workers)
+                executable = Executable(first, self.device, cache_dir, workers, plan)
             if first is not plan:
                 owner = ref(executable)
                 self.background.start(lambda: plan, owner, lambda x: setattr(owner(), "successor", x))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -19,9 +19,6 @@ from litecl.target.quirks import Quirk
 ARENA_UNIT = 64  # launches give offsets in units of this many bytes, so that 32 bits are enough
 OUTPUT_BUFFER = 0  # holds all the outputs, so that one copy brings them to the host
 COUNTER_BUFFER = -1  # holds a megakernel's counters
-LARGE_WEIGHT = 1 << 20  # the bytes above which a weight is never held twice
-_LARGEST_STACK = 1 << 30
-_PAGE = 4096
 
 
 def input_buffer(number: int) -> int:
@@ -155,25 +152,7 @@ class WeightBuffer:
 
     weights: tuple[tuple[Weight, int], ...]  # and their offsets
     size: int
-    is_stack: bool = False  # whether they were uploaded in this form, so that it needs no copy
-
-
-def stacks(weights: Iterable[Weight], device: DeviceInfo) -> list[WeightBuffer]:
-    """Groups the large weights of one shape, in the order given.
-
-    Layers that are alike pack their weights alike, so a model's other plans have the same stacks.
-    """
-    alike: dict[object, dict[object, Weight]] = {}
-    for weight in weights:
-        if weight.nbytes > LARGE_WEIGHT and not weight.image:
-            kind = without_reshapes(weight.tensor).shape, weight.dtype
-            alike.setdefault(kind, {}).setdefault(weight.key, weight)
-    found = []
-    for members in (list(x.values()) for x in alike.values()):
-        pitch = members[0].nbytes + -members[0].nbytes % max(device.base_alignment, _PAGE)
-        if len(members) > 1 and (size := pitch * len(members)) <= min(device.max_allocation, _LARGEST_STACK):
-            found.append(WeightBuffer(tuple(zip(members, range(0, size, pitch), strict=True)), size, True))
-    return found
+    is_stack: bool = False  # whether they are uploaded into it, for all plans, or else are copied
 
 
 Argument = Region | int | Image | Weight | WeightBuffer  # the integers are offsets

@@ -177,7 +177,7 @@ def test_a_megakernel_is_specialised_as_a_megakernel(tmp_path):
         for length in (50, 60, 33):
             delegated.run([np.zeros((1, length), np.int32)])
         litecl.wait_for_builds(delegated.delegate)
-    *settings, _, padded = asked.call_args.args
+    *settings, _, padded, _ = asked.call_args.args
     assert engine.compile_specialised(*settings, engine.Merging.MEGAKERNEL, padded).counters
 
 

@@ -25,7 +25,7 @@ def test_attention_follows_the_batch_and_the_length(target):
 
 def _ids_on_the_device(delegated, wanted):
     [plan], device = delegated.plans, delegated.delegate._delegate.engine.device
-    chosen = (x for x in plan.arguments if isinstance(x, Weight) and wanted(x))
+    chosen = [x for x in plan.arguments if isinstance(x, Weight) and wanted(x)]
     return {x.memory.int_ptr for x in device_weights(device, chosen).values()}
 
 

@@ -8,7 +8,7 @@ import pyopencl as cl
 from litecl import engine
 from litecl.codegen import megakernel
 from litecl.options import parse_options
-from litecl.runtime import transfers, weights
+from litecl.runtime import transfers
 from litecl.runtime.allocation import packed
 from litecl.target.features import Merging
 
@@ -50,7 +50,6 @@ def megakernels(polls=None):
         polls = 1 << 30 if on_a_cpu() else megakernel.MOST_POLLS
     with (
         mock.patch.object(engine, "merging_of", return_value=Merging.MEGAKERNEL),
-        mock.patch.object(weights, "merging_of", return_value=Merging.MEGAKERNEL),
         mock.patch.object(megakernel, "MOST_POLLS", polls),
     ):
         yield

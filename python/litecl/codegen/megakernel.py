@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +13,16 @@ from litecl.codegen.storage import Storage
 from litecl.codegen.tile_function import TileFunction
 from litecl.ir.tensor import Tensor
 from litecl.ir.updates import UpdateInPlace
-from litecl.plan import ARENA_UNIT, LARGE_WEIGHT, TaskCounters, Weight, WeightBuffer, stacks
+from litecl.ir.views import without_reshapes
+from litecl.plan import ARENA_UNIT, TaskCounters, Weight, WeightBuffer
 from litecl.target.info import DeviceInfo
 
 MOST_POLLS = 1 << 20  # about a second on a GPU, where a whole megakernel needs a millisecond
+_LARGEST_GATHERED = 1 << 20
 _LARGEST_GATHERED_MATRIX = 64 << 10
 _MOST_GATHERED = 24 << 20
 _ALIGNMENT = 256
+_LARGEST_STACK = 1 << 30
 MOST_ENTRIES = 200  # in one dispatch function, whose time to assemble grows faster than its length
 
 
@@ -28,7 +31,7 @@ def is_gathered(weight: Tensor, many: bool) -> bool:
 
     Each argument adds to the cost of a launch, and each copy to the memory of a model with `many` weights.
     """
-    return weight.nbytes <= (_LARGEST_GATHERED_MATRIX if many else LARGE_WEIGHT)
+    return weight.nbytes <= (_LARGEST_GATHERED_MATRIX if many else _LARGEST_GATHERED)
 
 
 def has_many_weights(functions: Sequence[TileFunction]) -> bool:
@@ -37,6 +40,18 @@ def has_many_weights(functions: Sequence[TileFunction]) -> bool:
         return True
     weights = {x.key: x for function in functions for x in function.tensors if x.is_constant}.values()
     return sum(x.nbytes for x in weights if x.dtype.itemsize == 1 and is_gathered(x, False)) > _MOST_GATHERED
+
+
+def _stacks(functions: Sequence[TileFunction], device: DeviceInfo) -> Iterator[WeightBuffer]:
+    """Groups large weights by shape. Layers that are alike pack alike, so other plans can share a group."""
+    alike: dict[object, dict[object, Weight]] = {}
+    for tensor, storage in (held for function in functions for held in function.tensors.items()):
+        if tensor.is_constant and (weight := Weight(tensor, storage.dtype)).nbytes > _LARGEST_GATHERED:
+            alike.setdefault((without_reshapes(tensor).shape, weight.dtype), {})[weight.key] = weight
+    for members in (list(x.values()) for x in alike.values()):
+        pitch = members[0].nbytes + -members[0].nbytes % max(device.base_alignment, _ALIGNMENT)
+        if len(members) > 1 and (size := pitch * len(members)) <= min(device.max_allocation, _LARGEST_STACK):
+            yield WeightBuffer(tuple(zip(members, range(0, size, pitch), strict=True)), size, is_stack=True)
 
 
 class _Pointer(NamedTuple):
@@ -52,11 +67,9 @@ class _Pointer(NamedTuple):
 class _Memory:
     """Finds each tensor as an offset from one of the kernel's parameters, and packs the small weights."""
 
-    def __init__(self, places: Places, functions: Sequence[TileFunction], device: DeviceInfo) -> None:
-        self._places, self._many_weights = places, has_many_weights(functions)
-        weights = (Weight(x, y.dtype) for f in functions for x, y in f.tensors.items() if x.is_constant)
-        stacked = () if self._many_weights else stacks(weights, device)
-        self._stacked = {x.key: (stack, offset) for stack in stacked for x, offset in stack.weights}
+    def __init__(self, places: Places, many_weights: bool, stacks: Iterable[WeightBuffer]) -> None:
+        self._places, self._many_weights = places, many_weights
+        self._stacked = {x.key: (stack, offset) for stack in stacks for x, offset in stack.weights}
         self._gathered: dict[object, tuple[Weight, int]] = {}
         self._gathered_bytes = 0
         self.signature = Signature(places)
@@ -140,6 +153,7 @@ def write_megakernel(
     report: Tensor,
     timestamps: Tensor,
     device: DeviceInfo,
+    stacked: bool,
 ) -> tuple[Kernel, list[int]]:
     """Returns the kernel, and a list of each tile function's first task followed by the number of tasks.
 
@@ -147,7 +161,8 @@ def write_megakernel(
     `timestamps` unless that is empty.
     """
     functions = tuple(function for level in levels for chain in level for function in chain)
-    memory = _Memory(places, functions, device)
+    many_weights = has_many_weights(functions)
+    memory = _Memory(places, many_weights, _stacks(functions, device) if stacked and not many_weights else ())
     ready: dict[Tensor, int] = {}  # how many tasks are done when a tensor's level is
     kinds: dict[_Kind, int] = {}  # layers that are alike share their code
     entries: list[_Entry] = []

@@ -18,7 +18,9 @@ from litecl.plan import COUNTER_BUFFER, Launch, Plan, Repeat, Resources, Span, T
 from litecl.target.features import Merging
 
 
-def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: bool = False) -> Plan:
+def assemble(
+    lowered: Lowered, merging: Merging, timestamped: bool, in_turn: bool = False, stacked: bool = False
+) -> Plan:
     """Returns the plan, or raises LimitExceeded. With `in_turn`, no two functions run side by side."""
     device, inputs = lowered.device, lowered.graph.inputs
     side_by_side = merging >= Merging.INDEPENDENT and not in_turn
@@ -59,7 +61,7 @@ def assemble(lowered: Lowered, merging: Merging, timestamped: bool, in_turn: boo
 
     if megakernel:
         kernel, (*firsts, tasks) = write_megakernel(
-            levels, layout.place, counters, report, timestamps, device
+            levels, layout.place, counters, report, timestamps, device, stacked
         )
         control = TaskCounters(span(report), tasks, tuple(firsts), span(timestamps) if timestamped else None)
         kernels, resources = [kernel], [Resources(-(-2 * len(kernel.arguments) // 3))]  # with no offsets

@@ -29,17 +29,18 @@ def compile_graph(
     merging: Merging = Merging.MEGAKERNEL,
     timestamped: bool = False,
     shared: list[Lowered] | None = None,
+    stacked: bool = True,
 ) -> Plan:
     """Returns the plan for `device`, with the variants that tuning has chosen in `choices`.
 
     `merging` limits what may share a launch, for a plan that will run on a less capable device.
-    A `timestamped` megakernel records when it works on each task.
-    Calls that differ only in those two can be given one `shared` list, and then lower the graph only once.
+    A `timestamped` megakernel records when it works on each task, and a `stacked` one takes stacks.
+    Calls that differ only in those three can be given one `shared` list, and then lower the graph only once.
     """
     shared = [] if shared is None else shared
     if not shared:
         shared.append(lower_model(graph, device, options, choices or {}))
-    return assemble(shared[0], allowed_merging(merging, device), timestamped)
+    return assemble(shared[0], allowed_merging(merging, device), timestamped, stacked=stacked)
 
 
 def allowed_merging(merging: Merging, device: DeviceInfo) -> Merging:

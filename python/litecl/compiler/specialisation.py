@@ -31,7 +31,13 @@ _FUSED_OTHERWISE = "its layers are fused in another way"
 
 
 def specialise(
-    graph: Graph, device: DeviceInfo, options: Options, choices: Choices, merging: Merging, padded: Graph
+    graph: Graph,
+    device: DeviceInfo,
+    options: Options,
+    choices: Choices,
+    merging: Merging,
+    padded: Graph,
+    stacked: bool = True,
 ) -> Plan | None:
     """Returns a plan that adds in the same order as that of `padded`, which is `graph` at a larger shape.
 
@@ -64,7 +70,7 @@ def specialise(
         ensure(_rounding_layers(lowered) == _rounding_layers(model), _FUSED_OTHERWISE)
         was_merged = model.target.megakernel
         ensure(not was_merged or lowered.suits_megakernel(lowered.bundles()), "it would be no megakernel")
-        return assemble(lowered, allowed_merging(merging, device), timestamped=False)
+        return assemble(lowered, allowed_merging(merging, device), timestamped=False, stacked=stacked)
     except Unpaddable as reason:
         _log.info("a shape gets no plan of its own: %s", reason)
         return None

@@ -37,9 +37,13 @@ class Executable:
         device: Device,
         cache_dir: Path | None,
         most_workers: int | None = 0,
+        final: Plan | None = None,
         programs: Built | None = None,
     ) -> None:
-        """It builds the plan's kernels, unless `programs` has them."""
+        """It builds the plan's kernels, unless `programs` has them.
+
+        A `final` plan has the same weights and will replace this one, so they are uploaded as it needs them.
+        """
         self.plan = plan
         # A faster executable with the same results, inputs and outputs, which a background build may deliver.
         self.successor: Executable | None = None
@@ -55,7 +59,7 @@ class Executable:
         self._programs = programs or device.build(plan.code, cache_dir, most_workers)
         with driver_errors(device.info, "set up the model"):
             self._memory = Memory(device.context, plan)
-            self._weights = device_weights(device, (x for x in plan.arguments if isinstance(x, Weight)))
+            self._weights = device_weights(device, (final or plan).arguments)
             self._bind_all()
 
     def clone(self) -> Executable:
@@ -111,9 +115,9 @@ class Executable:
                 case Weight():
                     kernel.set_arg(index, self._weights[argument.key].memory)
                 case WeightBuffer():
-                    if index not in self._weight_buffers:  # only a megakernel has them
-                        self._weight_buffers[index] = weight_buffer(self._device, argument, self._weights)
-                    kernel.set_arg(index, self._weight_buffers[index])
+                    if (key := id(argument)) not in self._weight_buffers:
+                        self._weight_buffers[key] = weight_buffer(self._device, argument, self._weights)
+                    kernel.set_arg(index, self._weight_buffers[key])
                 case int():
                     kernel.set_arg(index, np.uint32(argument))
         return kernel, (launch.groups * launch.group_size,), (launch.group_size,)

@@ -231,7 +231,7 @@ class Submission:
         self.raise_error()
 
     def _ends_well(self, work: Work) -> bool:
-        """Waits, and tidies nothing: `settle` can do that while the device has later work."""
+        """Waits, and says whether nothing failed. It leaves the tidying to `settle`, beside later work."""
         try:
             if not (work.may_fail and work.status):
                 wait_for(self._events)

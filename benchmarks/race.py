@@ -121,7 +121,7 @@ def parse() -> argparse.Namespace:
     add(
         "--timeout",
         type=float,
-        default=900,
+        default=1800,
         help="seconds that a process may take to compile, or to be timed",
     )
     add("--output", type=Path, default=Path("race"), help="writes OUTPUT.md and OUTPUT.json")

@@ -54,8 +54,6 @@ class Comparison:
         options = {"precision": precision, **options}
         if engine == "litecl":
             options |= dict(self._arguments.option)
-        if case.has_state and engine != "torch":
-            options["first_outputs"] = 1
         home = self._scratch / case.model.stem / f"{engine}-{precision}"
         worker = Worker(engine, case, home, seconds, self._arguments.timeout, options)
         return self._stack.enter_context(closing(worker))

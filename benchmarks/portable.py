@@ -49,8 +49,6 @@ def resized(profile: DeviceInfo) -> DeviceInfo:
 
 def start(plan: str, case: Case, precision: str, arguments: argparse.Namespace, scratch: Path) -> Worker:
     options, variables = {"precision": precision, "early": 1}, {}
-    if case.has_state:
-        options["first_outputs"] = 1
     if plan != _PEER:
         options |= {"compile_workers": 0, "fallback": "error"}
     if plan in _PORTABLE:

@@ -51,6 +51,8 @@ class Worker:
         self._timeout, self._timed_out = timeout, False
         np.savez(self._folder / "inputs.npz", *case.inputs)
         command = [sys.executable, script, engine, case.model, self._folder, str(seconds), "cue=1"]
+        if case.has_state and engine != "torch":
+            command.append("first_outputs=1")
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 command + [f"{key}={value}" for key, value in options.items()],

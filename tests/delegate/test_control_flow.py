@@ -232,6 +232,62 @@ def test_a_counter_that_leaves_its_range_is_declined():
     assert "out of range" in Delegated(rnn(Model(), 3, set_by_update, 4).build(False)).declined[0].reason
 
 
+def framing(count, begin, end, stride=1, **fields):
+    """Returns a model whose loop sums `x[:, a * i + b : c * i + d : stride]`, given (a, b) and (c, d)."""
+
+    def turn(body, i, x, total):
+        places = (add(body, binary(body, "MUL", i, scale), shift) for scale, shift in (begin, end))
+        bounds = [body.op("PACK", 0, place, axis=0, values_count=2, shape=(2,)) for place in places]
+        frame = body.op("STRIDED_SLICE", x, *bounds, [1, stride], begin_mask=1, end_mask=1)
+        sums = body.op("SUM", body.op("TANH", frame), [1], keep_dims=False, shape=(3,))
+        return x, add(body, binary(body, "MUL", total, 0.9), sums)
+
+    model = Model()
+    given = model.input((3, 200), **fields), np.zeros(3, np.float32)
+    model.output(for_(model, count or model.feed(60), turn, *given)[1])
+    return model
+
+
+@pytest.mark.parametrize(
+    "window", [(60, (1, 0), (1, 1)), (49, (4, 0), (4, 8)), (60, (-3, 190), (-3, 197), 3)]
+)
+def test_a_window_moves_with_the_turns(window, way):
+    whole(framing(*window))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: framing(50, (4, 0), (4, 8)),  # the last is cut short
+        lambda: framing(60, (1, 0), (2, 1)),
+        lambda: framing(60, (1, -5), (1, -2)),  # from the end, and then empty
+        lambda: framing(None, (4, 0), (4, 8)),
+        lambda: framing(60, (1, 0), (1, 1), shapeSignature=[3, -1]),
+    ],
+    ids=["short", "growing", "negative", "unknown count", "free axis"],
+)
+def test_a_window_that_could_change_its_length_leaves_the_loop_to_the_host(model):
+    model = model()
+    delegated = Delegated(model.build())
+    assert [x.operator for x in delegated.reports[0].refusals] == ["WHILE"]
+    expected = run(reference_of(model.build()), model.values)
+    np.testing.assert_allclose(delegated.run(model.values), expected, atol=1e-4)
+
+
+def test_a_loop_of_no_turns_needs_no_body_that_suits_its_shapes():
+    def turn(body, i, xs, total):
+        place = body.op("RESHAPE", i, [1], shape=(1,))
+        return xs, add(
+            body, total, body.op("STRIDED_SLICE", xs, place, place, [1], shrink_axis_mask=1, shape=(4,))
+        )
+
+    model = Model()
+    xs = model.input((3, 4), shapeSignature=[-1, 4])
+    count = model.op("GATHER", model.op("SHAPE", xs, dtype="int32", out_type="INT32"), 0, axis=0)
+    model.output(model.op("NEG", for_(model, count, turn, xs, model.input((4,)))[1]))
+    whole(model, then=[[np.zeros((0, 4), np.float32), model.values[1]]])
+
+
 def test_a_condition_may_be_a_carried_flag_and_a_branch_may_be_empty():
     model = Model()
     x = model.feed([5.0])

@@ -36,6 +36,14 @@ def test_suppression_follows_the_reference_through_ties_and_odd_boxes(target):
         delegated.run(_changed(model.values, sigma=-1))
 
 
+def test_suppression_to_a_count_that_is_an_input_is_declined_when_the_model_opens():
+    model = Model()
+    given = model.input((9, 4)), model.input((9,)), model.feed(3), 0.5, 0.0
+    model.op("NON_MAX_SUPPRESSION_V4", *given, outputs=[model.tensor((), "int32") for _ in range(2)])
+    [refusal] = Delegated(model.build()).declined
+    assert "depends on data" in refusal.reason
+
+
 def test_suppression_of_no_boxes_and_to_no_picks():
     model = Model()
     for count, picks in [(0, 3), (3, 0), (1, 1)]:

@@ -13,6 +13,7 @@ from litecl.delegate.partition import Partition, Shared
 from litecl.delegate.speculation import SpeculativePartition
 from litecl.delegate.support_check import SupportCheck, check_support
 from litecl.delegate.variables import variable_of, variables_for
+from litecl.delegate.varying import Varying
 from litecl.engine import Engine
 from litecl.errors import LiteclError
 from litecl.frontend.operators.composite import COMPOSITE
@@ -29,6 +30,8 @@ _log = logging.getLogger("litecl")
 COPY_COST = 2
 # The CPU can do this many element-wise operations while a partition's data goes to the device and back.
 ROUND_TRIP_COST = 1_000_000
+_VARYING_LOOP = "it has a loop, and its shapes change with the data"
+_VARYING = "its shapes change with the data, unlike those of the nodes after it"
 _INSPECTED = "a CPU kernel reads its subgraph to learn what to compute"
 
 
@@ -112,7 +115,7 @@ class Claim:
         given += sorted({index for node in computed for index in node.inputs if index >= FIRST_RESOURCE})
         parts = (self._engine, self._shared, computed, given, wanted)
         if deciding := support.deciding.intersection(nodes):
-            partition: Partition = SpeculativePartition(*parts, deciding)
+            partition: Partition = SpeculativePartition(*parts, deciding.union(self._choice.staged))
         else:
             partition = Partition(*parts, first=self._plan[0] in nodes)
         whole = len(nodes) == len(self._plan) and not (support.unchecked or deciding)
@@ -168,12 +171,28 @@ class _Choice:
             self.reasons = dict(self.support.reasons)
             self.folded = set(self.support.folded)
         self.unsupported = list(self.reasons)
+        self.staged: list[int] = []  # nodes that go to the CPU whenever those that decide their shapes do
         if self.nodes:
+            if self.support.varying and engine.options.fallback == "cpu":
+                self._set_varying_apart()
             self._decline_until_stable(context)
 
     @property
     def nodes(self) -> list[int]:
         return [index for index in self._plan if index not in self.reasons]
+
+    def _set_varying_apart(self) -> None:
+        support = self.support
+        by_inputs, by_data = (
+            Varying(support, support.deciding),
+            Varying(support, support.varying - support.deciding),
+        )
+        self.staged = by_inputs.few_before(ROUND_TRIP_COST)
+        self.reasons = (
+            dict.fromkeys(by_data.few_before(ROUND_TRIP_COST), _VARYING)
+            | dict.fromkeys(by_inputs.loops() + by_data.loops(), _VARYING_LOOP)
+            | self.reasons
+        )
 
     def _decline_until_stable(self, context: Context) -> None:
         """Declines more nodes, where the device would be slower or would reorder the uses of a variable."""

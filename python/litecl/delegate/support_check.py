@@ -49,6 +49,7 @@ class SupportCheck:
         self.computed: dict[int, tuple[Collection[Tensor], set[Tensor]]] = {}
         self.unchecked: set[int] = set()  # computed nodes that need other extents along a free axis
         self.deciding: set[int] = set()  # computed nodes that need the values of inputs
+        self.varying: set[int] = set()  # those, and the nodes that are declined for want of other values
         free = {index for index, x in subgraph.tensors.items() if _has_free_axis(x)}
         for node in subgraph.nodes.values():
             if resizable := not free.isdisjoint(node.inputs):
@@ -57,6 +58,8 @@ class SupportCheck:
                 require(quantised or not _is_quantised(node, subgraph), _QUANTISED_IS_OFF)
                 self._add(node, device, trial)
             except Declined as refusal:
+                if isinstance(refusal, UnknownValues):
+                    self.varying.add(node.index)
                 if resizable and isinstance(refusal, ShapeMismatch):
                     self.computed[node.index] = ((), set())
                     self.unchecked.add(node.index)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from litecl.errors import Declined, require
+from litecl.errors import Declined, ShapeMismatch, require
 from litecl.frontend.appending import growing, update_along, with_updates
 from litecl.frontend.operators.declaration import normal_axis
 from litecl.frontend.resources import FIRST_RESOURCE
@@ -22,6 +22,7 @@ from litecl.ir.tensor import BOOL, INT32, Tensor, constant, placeholder
 
 MOST_UNROLLED = 256  # nodes, each of which may need a kernel of its own
 _CHEAP_BRANCHES = 4_000_000  # operations, which take about as long as the launches that would skip them
+_IN_DOUBT = "a slice in its loop is not known to be whole and of one length in every turn"
 
 
 class Called(NamedTuple):
@@ -29,7 +30,11 @@ class Called(NamedTuple):
     faults: list[Fault]
 
 
-Call = Callable[[Subgraph, Sequence[Tensor]], Called]  # imports a subgraph on these arguments
+class Call(Protocol):
+    def __call__(
+        self, callee: Subgraph, arguments: Sequence[Tensor], doubts: list[Tensor] | None = None
+    ) -> Called:
+        """Imports a subgraph on these arguments."""
 
 
 def import_if(call: Call, branches: Sequence[Subgraph], given: Sequence[Tensor]) -> Called:
@@ -64,14 +69,18 @@ def import_if(call: Call, branches: Sequence[Subgraph], given: Sequence[Tensor])
 
 
 def import_while(
-    call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], may_unroll: bool
+    call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], is_fixed: bool
 ) -> Called:
-    """Makes a loop of the IR. If the shapes in a turn depend on its number, it unrolls a short loop."""
+    """Makes a loop of the IR. If the shapes in a turn depend on its number, it unrolls a short loop.
+
+    Only a loop that `is_fixed`, with no free axis, may be unrolled or have doubts: what holds for its
+    turns at the declared shapes need not hold at others.
+    """
     require(len(body.outputs) == len(given), "it has not as many outputs as inputs")
     try:
-        return _rolled(call, condition, body, given)
+        return _rolled(call, condition, body, given, [] if is_fixed else None)
     except Declined:
-        if may_unroll and not (body.callees or condition.callees):
+        if is_fixed and not (body.callees or condition.callees):
             with contextlib.suppress(Declined):
                 return _unrolled(call, condition, body, given)
         raise
@@ -106,7 +115,9 @@ class _Turn:
         return lasts, [(lasts[x], message) for x, _, message in kept]
 
 
-def _rolled(call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor]) -> Called:
+def _rolled(
+    call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], doubts: list[Tensor] | None
+) -> Called:
     turn, arguments = _Turn(), []
     axes = {n: normal_axis(axis, given[n].rank) for n, axis in growing(condition, body).items()}
     for n, x in enumerate(given):
@@ -115,18 +126,26 @@ def _rolled(call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Ten
         else:
             stays = x.is_constant and body.inputs[n] == body.outputs[n] < FIRST_RESOURCE
             arguments.append(x if stays or not x.size else turn.take(x))
-    nexts, faults = call(with_updates(body), arguments)
+    starts, first_faults = _condition(call, condition, given)
+    is_skipped = starts.is_constant and not starts.evaluate()
+    try:  # even if it is skipped, since other shapes may give it turns
+        nexts, faults = call(with_updates(body), arguments, doubts)
+    except ShapeMismatch:
+        if is_skipped:
+            return Called(list(given), first_faults)
+        raise
     for n, (x, following) in enumerate(zip(arguments, nexts, strict=True)):
         require(n in axes or _are_alike(x, following), "a tensor changes its shape from turn to turn")
         if x in turn.firsts and views.without_reshapes(following) is not x:
             turn.nexts[x] = following
-    starts, first_faults = _condition(call, condition, given)
     goes_on, later_faults = _condition(call, condition, nexts)
-    if starts.is_constant and not starts.evaluate():
+    if is_skipped:
         return Called(list(given), first_faults)
-    faults = [*faults, *later_faults]
+    faults = [*faults, *later_faults, *((x, _IN_DOUBT) for x in doubts or ())]
 
-    if not (starts.is_constant and (counted := count_turns(turn.firsts, turn.nexts, goes_on, faults))):
+    counted = count_turns(turn.firsts, turn.nexts, goes_on, faults) if starts.is_constant else None
+    require(all(message != _IN_DOUBT for _, message in (counted.faults if counted else faults)), _IN_DOUBT)
+    if not counted:
         require(not axes, "a tensor grows for a number of turns that is not known")
         lasts, faults = turn.repeat(None, turn.carry(starts, goes_on), faults)
         return Called([lasts.get(x, x) for x in arguments], first_faults + faults)

@@ -38,8 +38,10 @@ def _unsupported(operator: str) -> str:
 class Importer:
     """Imports a subgraph's nodes one at a time, and holds the IR tensor for each of the host's."""
 
-    def __init__(self, subgraph: Subgraph, values: dict[int, Tensor]) -> None:
-        self._subgraph = subgraph
+    def __init__(
+        self, subgraph: Subgraph, values: dict[int, Tensor], doubts: list[Tensor] | None = None
+    ) -> None:
+        self._subgraph, self._doubts = subgraph, doubts
         self.values = values  # by the host's tensor index
         self.faults: list[tuple[Tensor, str]] = []  # bool scalars that fail the invoke, and their messages
         self.updated: dict[int, None] = {}  # the variables that have been given new values
@@ -70,7 +72,7 @@ class Importer:
         node = form or node
         assert node.operator
         inputs = [self.value(index) if index >= 0 else None for index in node.inputs]
-        view = Node(node, inputs, self._subgraph.tensors, lambda: self._decompose(node))
+        view = Node(node, inputs, self._subgraph.tensors, lambda: self._decompose(node), self._doubts)
         result = node.operator.build(view)
         results = [result] if isinstance(result, Tensor) else result
 
@@ -93,9 +95,8 @@ class Importer:
         callees, given = self._subgraph.callees[node.index], list(map(self.value, node.inputs))
         call = partial(_call, _PARTS[node.name])
         if node.name == WHILE:
-            # What is short enough to unroll at the declared shapes need not be so at others.
             is_fixed = not any(-1 in self._subgraph.tensors[index].signature for index in node.inputs)
-            results, faults = import_while(call, callees[0], callees[1], given, may_unroll=is_fixed)
+            results, faults = import_while(call, callees[0], callees[1], given, is_fixed)
         else:
             results, faults = import_if(call, callees, given) if node.name == IF else call(callees[0], given)
         self.faults += faults
@@ -115,8 +116,10 @@ class Importer:
         return result if result.size else host_input(result.shape, wanted)
 
 
-def _call(part: str, callee: Subgraph, arguments: Sequence[Tensor]) -> Called:
-    inner = Importer(callee, dict(zip(callee.inputs, arguments, strict=True)))
+def _call(
+    part: str, callee: Subgraph, arguments: Sequence[Tensor], doubts: list[Tensor] | None = None
+) -> Called:
+    inner = Importer(callee, dict(zip(callee.inputs, arguments, strict=True)), doubts)
     for node in callee.nodes.values():
         try:
             inner.add(node)

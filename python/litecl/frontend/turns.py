@@ -22,6 +22,24 @@ class Counted(NamedTuple):
     faults: list[Fault]  # those that depend on more than the counters
 
 
+def guess(x: Tensor) -> int | None:
+    """Returns an integer's value in a turn whose counters are 0, if it could follow from them alone."""
+    values: dict[Tensor, Array] = {}
+    with np.errstate(all="ignore"):
+        for y in topological([x], stop=lambda y: y.is_constant):
+            if y.is_constant:
+                values[y] = y.evaluate()
+            elif y.size > _LARGEST or (y.operands and not y.op.foldable):
+                return None
+            else:
+                values[y] = _folded(y, values) if y.operands else np.zeros(y.shape, y.dtype)
+    return int(values[x])
+
+
+def _folded(x: Tensor, values: Mapping[Tensor, Array]) -> Array:
+    return np.asarray(x.op.fold(x, *(values[y] for y in x.operands)), x.dtype)
+
+
 def count_turns(
     firsts: Mapping[Tensor, Tensor], nexts: Mapping[Tensor, Tensor], goes_on: Tensor, faults: Sequence[Fault]
 ) -> Counted | None:
@@ -50,7 +68,7 @@ def count_turns(
     with np.errstate(all="ignore"):
         for turn in range(1, MOST_COUNTED + 1):
             for x in computed:
-                values[x] = np.asarray(x.op.fold(x, *(values[y] for y in x.operands)), x.dtype)
+                values[x] = _folded(x, values)
             for flag, message in foreseen:
                 require_shapes(not values[flag], message)
             is_last = not values[goes_on]

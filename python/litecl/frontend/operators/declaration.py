@@ -96,13 +96,18 @@ class HostNode:
 class UnknownValues(Declined):
     """The node needs the values of some tensors to know its shape."""
 
-    tensors: Sequence[Tensor] = ()  # none, once it has been reworded for a node that calls this one
+    tensors: Sequence[Tensor] = ()  # none if it never takes them from an invoke, or if another node calls it
 
     @staticmethod
     def of(what: str, *tensors: Tensor) -> UnknownValues:
         refusal = UnknownValues(f"the {what} must be known before the model runs")
         refusal.tensors = tensors
         return refusal
+
+
+def require_known_shape(is_known: object) -> None:
+    if not is_known:
+        raise UnknownValues("the shape of its result depends on data")
 
 
 class Node:
@@ -117,12 +122,15 @@ class Node:
         inputs: Sequence[Tensor | None],
         tensors: Mapping[int, HostTensor],
         decompose: Callable[[], list[Tensor]],
+        doubts: list[Tensor] | None,
     ) -> None:
         assert node.operator
         self._operator = node.operator
         self.name = node.name
         self.intermediates = node.intermediates
         self.decompose = decompose  # the results of a composite's subgraph
+        # In a loop's body, a node may add bool scalars. The loop is declined if a turn could make one true.
+        self.doubts = doubts
         self._node = node
         self._inputs = inputs
         self._tensors = tensors

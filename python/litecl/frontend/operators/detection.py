@@ -6,7 +6,7 @@ import functools
 import math
 
 from litecl.errors import require, require_shapes
-from litecl.frontend.operators.declaration import Node, operator
+from litecl.frontend.operators.declaration import Node, operator, require_known_shape
 from litecl.frontend.operators.quantised.forms import quantised
 from litecl.frontend.operators.quantised.schemes import input_scheme
 from litecl.ir import compute, ordering, suppression, views, widening
@@ -133,9 +133,9 @@ def _guess(boxes: Tensor, scores: Tensor, settings: list[Tensor], count: int) ->
 @operator("NON_MAX_SUPPRESSION_V4")
 @operator("NON_MAX_SUPPRESSION_V5", notes="Soft suppression too")
 def non_max_suppression(node: Node) -> list[Tensor]:
+    require_known_shape(node.declared_input(2).constant)
     boxes, scores, [count] = node.input(0, rank=2), node.input(1, rank=1), node.extents(2, "count", 1)
     require_shapes(boxes.shape == (scores.size, 4), "its boxes do not match its scores")
-    require(node.declared_input(2).constant, "the shape of its result depends on data")
     has_scores, zero = node.name.endswith("5"), constant(0, FLOAT32)
     settings = [node.input(3, rank=0), node.input(4, rank=0), node.input(5, rank=0) if has_scores else zero]
     node.fail_where(ew.less(settings[2], 0), "its sigma is negative")

@@ -7,7 +7,13 @@ import math
 import numpy as np
 
 from litecl.errors import require, require_shapes
-from litecl.frontend.operators.declaration import INTEGERS, Node, movement_operator, operator
+from litecl.frontend.operators.declaration import (
+    INTEGERS,
+    Node,
+    movement_operator,
+    operator,
+    require_known_shape,
+)
 from litecl.ir import views
 from litecl.ir.tensor import BOOL, FLOAT32, INT32, INT64, Tensor, constant
 
@@ -60,7 +66,7 @@ _KNOWN_ONLY = "Only of values that follow from constants and shapes"
 @operator("WHERE", types=(BOOL, FLOAT32, *INTEGERS), notes=_KNOWN_ONLY)
 def where(node: Node) -> Tensor:
     condition = node.input(0)
-    require(condition.is_constant, "the shape of its result depends on data")
+    require_known_shape(condition.is_constant)
     require_shapes(condition.rank, "its condition is a scalar")
     return constant(np.argwhere(condition.evaluate()), INT64)
 
@@ -68,7 +74,7 @@ def where(node: Node) -> Tensor:
 @operator("UNIQUE", types=INTEGERS, notes=_KNOWN_ONLY)
 def unique(node: Node) -> list[Tensor]:
     x = node.input(0, rank=1)
-    require(x.is_constant, "the shape of its result depends on data")
+    require_known_shape(x.is_constant)
     values = x.evaluate().tolist()
     places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     return [

@@ -12,6 +12,7 @@ from litecl.frontend.operators.declaration import (
     movement_operator,
     normal_axis,
 )
+from litecl.frontend.turns import guess
 from litecl.ir import elementwise as ew
 from litecl.ir import ordering, views
 from litecl.ir.tensor import INT32, Tensor, constant
@@ -43,16 +44,46 @@ def _at_index(node: Node, x: Tensor, axis: int, index: Tensor) -> Tensor:
     return ordering.gather(x, views.reshape(place, (1,)), axis)
 
 
+def _windows(node: Node, count: int) -> dict[int, tuple[Tensor, Tensor, int]]:
+    """Returns the beginning, end and likely length of each range that a loop computes, by its mask bit."""
+    o, lists = node.options, [node.stored(1), node.stored(2)]
+    if (
+        node.doubts is None
+        or o.offset
+        or any(x.is_constant or (x.size, x.dtype) != (count, INT32) for x in lists)
+    ):
+        return {}
+    masked = o.ellipsis_mask | o.new_axis_mask | o.shrink_mask | o.begin_mask | o.end_mask
+    return {
+        1 << entry: (begin, end, length)
+        for entry, (begin, end) in enumerate(zip(*map(_entries, lists), strict=True))
+        if not (masked >> entry & 1 or begin.is_constant or end.is_constant)
+        and (length := guess(ew.subtract(end, begin)) or 0) > 0
+    }
+
+
+def _in_window(node: Node, x: Tensor, axis: int, begin: Tensor, end: Tensor, length: int) -> Tensor:
+    """Narrows an axis to a moving range. The CPU would cut one short at the axis's end, which is no fault."""
+    assert node.doubts is not None
+    require(length <= x.shape[axis], "a slice is longer than its axis")
+    node.doubts += [
+        ew.not_equal(ew.subtract(end, begin), length),
+        ew.outside(begin, x.shape[axis] - length + 1),
+    ]
+    return ordering.gather(x, ew.add(views.positions((length,), 0), begin), axis)
+
+
 @movement_operator(
     "STRIDED_SLICE",
     "begin_mask end_mask ellipsis_mask new_axis_mask shrink_mask offset:?",
-    notes="Every mask. The index along an axis that it drops may be computed at run time",
+    notes="Every mask. The index of an axis that it drops, or a loop's window, may be computed at run time",
 )
 def strided_slice(node: Node) -> Tensor:
     x, o, strides = node.input(0), node.options, node.integers(3, "strides")
-    no_range = o.ellipsis_mask | o.new_axis_mask | o.shrink_mask
-    begins = _bounds(node, 1, "beginnings", len(strides), no_range | o.begin_mask)
-    ends = _bounds(node, 2, "ends", len(strides), no_range | o.end_mask)
+    windows = _windows(node, len(strides))
+    unread = o.ellipsis_mask | o.new_axis_mask | o.shrink_mask | sum(windows)
+    begins = _bounds(node, 1, "beginnings", len(strides), unread | o.begin_mask)
+    ends = _bounds(node, 2, "ends", len(strides), unread | o.end_mask)
     computed = [] if node.stored(1).is_constant else _entries(node.stored(1))
     indices = {1 << entry: index for entry, index in enumerate(computed) if not index.is_constant}
     bits = [1 << entry for entry in range(len(begins))]
@@ -78,6 +109,11 @@ def strided_slice(node: Node) -> Tensor:
                 require_shapes(picks[axis], "an index is out of range")
                 if first is not None and bit in indices:
                     x = _at_index(node, x, axis, indices[bit])
+            elif bit in windows:
+                require(stride > 0, "a moving slice has a negative stride")
+                x = _in_window(node, x, axis, *windows[bit])
+                picks[axis] = range(0, x.shape[axis], stride)
+                shape.append(len(picks[axis]))
             else:
                 require(not o.offset or (stride == 1 and not bit & o.end_mask), "it has offsets and strides")
                 last = whole[first:].start + end if o.offset else end

@@ -274,6 +274,49 @@ def test_a_window_that_could_change_its_length_leaves_the_loop_to_the_host(model
     np.testing.assert_allclose(delegated.run(model.values), expected, atol=1e-4)
 
 
+def test_a_window_is_judged_only_by_turns_that_happen():
+    def turn(body, i, x, total):
+        begin = body.op("RESHAPE", body.op("POW", 2, add(body, i, -1), shape=()), [1], shape=(1,))
+        window = body.op("STRIDED_SLICE", x, begin, add(body, begin, 4), [1], begin_mask=0, shape=(4,))
+        for _ in range(50):  # too long to unroll
+            total = body.op("TANH", total)
+        return add(body, i, 1), x, add(body, total, window)
+
+    model = Model()
+    while_(
+        model,
+        lambda test, i, *_: test.op("LESS", i, 7, dtype="bool"),
+        turn,
+        1,
+        model.input((40,)),
+        model.input((4,)),
+    )
+    whole(model)
+
+
+def test_a_counter_with_a_negative_exponent_is_declined():
+    model = Model()
+    while_(
+        model,
+        lambda test, i: test.op("LESS", i, 7, dtype="bool"),
+        lambda body, i: body.op("POW", 2, add(body, i, -1), shape=()),
+        0,
+    )
+    assert "exponent is negative" in Delegated(model.build(False)).declined[0].reason
+
+
+def test_a_short_last_window_is_declined_behind_a_free_axis_too():
+    def turn(body, i, x, total):
+        begin = body.op("RESHAPE", i, [1], shape=(1,))
+        window = body.op("STRIDED_SLICE", x, begin, add(body, begin, 4), [1], begin_mask=0)
+        return x, add(body, total, body.op("SUM", window, [0], keep_dims=False, shape=()))
+
+    model = Model()
+    x = model.op("MEAN", model.input((1, 60), shapeSignature=[-1, 60]), [0], keep_dims=False, shape=(60,))
+    for_(model, 60, turn, x, 0.0)
+    assert [x.operator for x in Delegated(model.build()).reports[0].refusals] == ["WHILE"]
+
+
 def test_a_loop_of_no_turns_needs_no_body_that_suits_its_shapes():
     def turn(body, i, xs, total):
         place = body.op("RESHAPE", i, [1], shape=(1,))

@@ -52,6 +52,21 @@ def test_a_crop_by_data_leaves_the_network_on_the_device(batch):
     check(model, declined={"STRIDED_SLICE", "RESIZE_BILINEAR"}, then=others)
 
 
+def test_heavy_nodes_with_varying_shapes_stay_on_the_device():
+    model = Model()
+    bounds = [0, 0], model.feed([0, 20]), [1, 1]
+    x = free(
+        model, "STRIDED_SLICE", model.input((1, 40, 40, 8)), *bounds, end_mask=1, signature=[1, -1, 40, 8]
+    )
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+    x = free(
+        model, "CONV_2D", x, model.noise((8, 3, 3, 8)), model.noise((8,)), signature=[1, -1, 40, 8], **options
+    )
+    conv(model, free(model, "RESIZE_BILINEAR", x, [32, 32], signature=[1, 32, 32, 8]), (32, 3, 3, 8))
+    values = [np.int32([0, 9]), model.values[1]]
+    assert declined_after(check(model), model, values) == {"STRIDED_SLICE"}
+
+
 def squashing(graph, x):
     return for_(graph, 3, lambda body, _, x: [body.op("TANH", x)], x)
 

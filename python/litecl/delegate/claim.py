@@ -187,9 +187,9 @@ class _Choice:
             Varying(support, support.deciding),
             Varying(support, support.varying - support.deciding),
         )
-        self.staged = by_inputs.few_before(ROUND_TRIP_COST)
+        self.staged = by_inputs.light_before(ROUND_TRIP_COST)
         self.reasons = (
-            dict.fromkeys(by_data.few_before(ROUND_TRIP_COST), _VARYING)
+            dict.fromkeys(by_data.light_before(ROUND_TRIP_COST), _VARYING)
             | dict.fromkeys(by_inputs.loops() + by_data.loops(), _VARYING_LOOP)
             | self.reasons
         )

@@ -12,7 +12,7 @@ from litecl.frontend.operators.composite import WHILE
 from litecl.frontend.subgraph import Subgraph
 from litecl.frontend.tensors import HostTensor
 
-_FEW_NODES = 8  # enough to resize and normalise a crop
+_LIGHT = 8  # operations for each element that a node reads or writes
 
 
 class Varying:
@@ -39,11 +39,20 @@ class Varying:
     def loops(self) -> list[int]:
         return [index for index in self._readers if _has_loop(self._support.subgraph, index)]
 
-    def few_before(self, work: int) -> list[int]:
-        """Returns the nodes with varying shapes, if they are few and over `work` follows at steady ones."""
-        computed = self._support.computed
-        later = sum(self._support.work(index) for index in self._later if index in computed)
-        return self._readers if later > work and len(computed.keys() & self._readers) <= _FEW_NODES else []
+    def light_before(self, work: int) -> list[int]:
+        """Returns the nodes with varying shapes, if all are light and over `work` follows at steady ones."""
+        support = self._support
+        later = sum(support.work(index) for index in self._later if index in support.computed)
+        return self._readers if later > work and all(map(self._is_light, self._readers)) else []
+
+    def _is_light(self, node: int) -> bool:
+        """Goes by the work for each element, since the extents that were checked are not the real ones."""
+        support = self._support
+        if node not in support.computed:
+            return True
+        ends = support.subgraph.nodes[node]
+        elements = sum(map(support.copied, (*ends.inputs, *ends.outputs)))
+        return node not in support.unchecked and support.work(node) <= _LIGHT * elements
 
 
 def _varies(result: HostTensor, read: Sequence[HostTensor]) -> bool:

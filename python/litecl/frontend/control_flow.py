@@ -11,10 +11,10 @@ import numpy as np
 
 from litecl.errors import Declined, ShapeMismatch, require
 from litecl.frontend.appending import growing, update_along, with_updates
-from litecl.frontend.operators.declaration import normal_axis
+from litecl.frontend.operators.declaration import UnknownValues, normal_axis
 from litecl.frontend.resources import FIRST_RESOURCE
 from litecl.frontend.subgraph import Subgraph
-from litecl.frontend.turns import Fault, count_turns
+from litecl.frontend.turns import Doubts, Fault, count_turns
 from litecl.ir import elementwise as ew
 from litecl.ir import views
 from litecl.ir.loops import loop, work_of
@@ -22,7 +22,7 @@ from litecl.ir.tensor import BOOL, INT32, Tensor, constant, placeholder
 
 MOST_UNROLLED = 256  # nodes, each of which may need a kernel of its own
 _CHEAP_BRANCHES = 4_000_000  # operations, which take about as long as the launches that would skip them
-_IN_DOUBT = "a slice in its loop is not known to be whole and of one length in every turn"
+_IN_DOUBT = "what holds in its first turn may not hold in all"
 
 
 class Called(NamedTuple):
@@ -31,9 +31,7 @@ class Called(NamedTuple):
 
 
 class Call(Protocol):
-    def __call__(
-        self, callee: Subgraph, arguments: Sequence[Tensor], doubts: list[Tensor] | None = None
-    ) -> Called:
+    def __call__(self, callee: Subgraph, arguments: Sequence[Tensor], doubts: Doubts | None = None) -> Called:
         """Imports a subgraph on these arguments."""
 
 
@@ -71,18 +69,20 @@ def import_if(call: Call, branches: Sequence[Subgraph], given: Sequence[Tensor])
 def import_while(
     call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], is_fixed: bool
 ) -> Called:
-    """Makes a loop of the IR. If the shapes in a turn depend on its number, it unrolls a short loop.
+    """Makes a loop of the IR. If a turn's shapes depend on its number, it unrolls the loop or assumes them.
 
-    Only a loop that `is_fixed`, with no free axis, may be unrolled or have doubts: what holds for its
-    turns at the declared shapes need not hold at others.
+    Both are only for a loop that `is_fixed`, since a free axis could give it other turns.
     """
     require(len(body.outputs) == len(given), "it has not as many outputs as inputs")
     try:
-        return _rolled(call, condition, body, given, [] if is_fixed else None)
-    except Declined:
+        return _rolled(call, condition, body, given)
+    except Declined as refusal:
         if is_fixed and not (body.callees or condition.callees):
             with contextlib.suppress(Declined):
                 return _unrolled(call, condition, body, given)
+        if is_fixed and isinstance(refusal, UnknownValues):
+            with contextlib.suppress(Declined):
+                return _rolled(call, condition, body, given, may_assume=True)
         raise
 
 
@@ -116,7 +116,7 @@ class _Turn:
 
 
 def _rolled(
-    call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], doubts: list[Tensor] | None
+    call: Call, condition: Subgraph, body: Subgraph, given: Sequence[Tensor], may_assume: bool = False
 ) -> Called:
     turn, arguments = _Turn(), []
     axes = {n: normal_axis(axis, given[n].rank) for n, axis in growing(condition, body).items()}
@@ -128,8 +128,9 @@ def _rolled(
             arguments.append(x if stays or not x.size else turn.take(x))
     starts, first_faults = _condition(call, condition, given)
     is_skipped = starts.is_constant and not starts.evaluate()
-    try:  # even if it is skipped, since other shapes may give it turns
-        nexts, faults = call(with_updates(body), arguments, doubts)
+    doubts = Doubts(turn.firsts)
+    try:  # even if it is skipped, to decline what no shapes would suit
+        nexts, faults = call(with_updates(body), arguments, doubts if may_assume else None)
     except ShapeMismatch:
         if is_skipped:
             return Called(list(given), first_faults)
@@ -141,7 +142,7 @@ def _rolled(
     goes_on, later_faults = _condition(call, condition, nexts)
     if is_skipped:
         return Called(list(given), first_faults)
-    faults = [*faults, *later_faults, *((x, _IN_DOUBT) for x in doubts or ())]
+    faults = [*faults, *later_faults, *((x, _IN_DOUBT) for x in doubts.flags)]
 
     counted = count_turns(turn.firsts, turn.nexts, goes_on, faults) if starts.is_constant else None
     require(all(message != _IN_DOUBT for _, message in (counted.faults if counted else faults)), _IN_DOUBT)

@@ -15,6 +15,7 @@ from litecl.frontend.operators.quantised.forms import in_quantised_form
 from litecl.frontend.operators.variables import CALL_ONCE, VAR_HANDLE
 from litecl.frontend.resources import FIRST_RESOURCE
 from litecl.frontend.subgraph import Subgraph
+from litecl.frontend.turns import Doubts
 from litecl.ir import elementwise as ew
 from litecl.ir.tensor import FLOAT16, FLOAT32, DType, Shape, Tensor, constant, placeholder, topological
 
@@ -38,9 +39,7 @@ def _unsupported(operator: str) -> str:
 class Importer:
     """Imports a subgraph's nodes one at a time, and holds the IR tensor for each of the host's."""
 
-    def __init__(
-        self, subgraph: Subgraph, values: dict[int, Tensor], doubts: list[Tensor] | None = None
-    ) -> None:
+    def __init__(self, subgraph: Subgraph, values: dict[int, Tensor], doubts: Doubts | None = None) -> None:
         self._subgraph, self._doubts = subgraph, doubts
         self.values = values  # by the host's tensor index
         self.faults: list[tuple[Tensor, str]] = []  # bool scalars that fail the invoke, and their messages
@@ -116,9 +115,7 @@ class Importer:
         return result if result.size else host_input(result.shape, wanted)
 
 
-def _call(
-    part: str, callee: Subgraph, arguments: Sequence[Tensor], doubts: list[Tensor] | None = None
-) -> Called:
+def _call(part: str, callee: Subgraph, arguments: Sequence[Tensor], doubts: Doubts | None = None) -> Called:
     inner = Importer(callee, dict(zip(callee.inputs, arguments, strict=True)), doubts)
     for node in callee.nodes.values():
         try:

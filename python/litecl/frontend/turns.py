@@ -22,18 +22,25 @@ class Counted(NamedTuple):
     faults: list[Fault]  # those that depend on more than the counters
 
 
-def guess(x: Tensor) -> int | None:
-    """Returns an integer's value in a turn whose counters are 0, if it could follow from them alone."""
-    values: dict[Tensor, Array] = {}
-    with np.errstate(all="ignore"):
-        for y in topological([x], stop=lambda y: y.is_constant):
-            if y.is_constant:
-                values[y] = y.evaluate()
-            elif y.size > _LARGEST or (y.operands and not y.op.foldable):
-                return None
-            else:
-                values[y] = _folded(y, values) if y.operands else np.zeros(y.shape, y.dtype)
-    return int(values[x])
+class Doubts:
+    """Lets a loop's body assume what holds in the first turn, if it can be shown to hold in all."""
+
+    def __init__(self, firsts: Mapping[Tensor, Tensor]) -> None:
+        self._firsts = firsts
+        self.flags: list[Tensor] = []  # bool scalars, each true in a turn that breaks an assumption
+
+    def first_value(self, x: Tensor) -> int | None:
+        """Returns an integer's value in the first turn, if it follows from counters alone."""
+        values: dict[Tensor, Array] = {}
+        with np.errstate(all="ignore"):
+            for y in topological([x], stop=lambda y: y.is_constant):
+                if (first := self._firsts.get(y, y)).is_constant:
+                    values[y] = first.evaluate()
+                elif y.size <= _LARGEST and y.op.foldable:
+                    values[y] = _folded(y, values)
+                else:
+                    return None
+        return int(values[x])
 
 
 def _folded(x: Tensor, values: Mapping[Tensor, Array]) -> Array:

@@ -212,7 +212,10 @@ def floor_modulo(node: Node) -> Tensor:
     return _floored(*_division(node))[1]
 
 
-_integer_power = Map("integer_power", "integer_power({0}, {1})", np.power, scalar=True)
+# NumPy would raise on a negative exponent, before the fault could be reported.
+_integer_power = Map(
+    "integer_power", "integer_power({0}, {1})", lambda x, n: np.power(x, np.maximum(n, 0)), scalar=True
+)
 
 
 @operator("POW", types=(*FLOATS, INT32))

@@ -13,6 +13,7 @@ from litecl.errors import Declined, require, require_shapes
 from litecl.frontend.attributes import Attributes
 from litecl.frontend.codes import BUILTINS
 from litecl.frontend.tensors import HostTensor
+from litecl.frontend.turns import Doubts
 from litecl.ir import compute, views
 from litecl.ir import elementwise as ew
 from litecl.ir import tensor as t
@@ -122,15 +123,14 @@ class Node:
         inputs: Sequence[Tensor | None],
         tensors: Mapping[int, HostTensor],
         decompose: Callable[[], list[Tensor]],
-        doubts: list[Tensor] | None,
+        doubts: Doubts | None,
     ) -> None:
         assert node.operator
         self._operator = node.operator
         self.name = node.name
         self.intermediates = node.intermediates
         self.decompose = decompose  # the results of a composite's subgraph
-        # In a loop's body, a node may add bool scalars. The loop is declined if a turn could make one true.
-        self.doubts = doubts
+        self.doubts = doubts  # only in a loop's body
         self._node = node
         self._inputs = inputs
         self._tensors = tensors

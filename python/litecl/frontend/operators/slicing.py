@@ -12,7 +12,6 @@ from litecl.frontend.operators.declaration import (
     movement_operator,
     normal_axis,
 )
-from litecl.frontend.turns import guess
 from litecl.ir import elementwise as ew
 from litecl.ir import ordering, views
 from litecl.ir.tensor import INT32, Tensor, constant
@@ -45,7 +44,7 @@ def _at_index(node: Node, x: Tensor, axis: int, index: Tensor) -> Tensor:
 
 
 def _windows(node: Node, count: int) -> dict[int, tuple[Tensor, Tensor, int]]:
-    """Returns the beginning, end and likely length of each range that a loop computes, by its mask bit."""
+    """Returns the beginning, end and first length of each range that a loop computes, by its mask bit."""
     o, lists = node.options, [node.stored(1), node.stored(2)]
     if (
         node.doubts is None
@@ -58,7 +57,7 @@ def _windows(node: Node, count: int) -> dict[int, tuple[Tensor, Tensor, int]]:
         1 << entry: (begin, end, length)
         for entry, (begin, end) in enumerate(zip(*map(_entries, lists), strict=True))
         if not (masked >> entry & 1 or begin.is_constant or end.is_constant)
-        and (length := guess(ew.subtract(end, begin)) or 0) > 0
+        and (length := node.doubts.first_value(ew.subtract(end, begin)) or 0) > 0
     }
 
 
@@ -66,7 +65,7 @@ def _in_window(node: Node, x: Tensor, axis: int, begin: Tensor, end: Tensor, len
     """Narrows an axis to a moving range. The CPU would cut one short at the axis's end, which is no fault."""
     assert node.doubts is not None
     require(length <= x.shape[axis], "a slice is longer than its axis")
-    node.doubts += [
+    node.doubts.flags += [
         ew.not_equal(ew.subtract(end, begin), length),
         ew.outside(begin, x.shape[axis] - length + 1),
     ]

@@ -43,6 +43,11 @@ def _at_index(node: Node, x: Tensor, axis: int, index: Tensor) -> Tensor:
     return ordering.gather(x, views.reshape(place, (1,)), axis)
 
 
+def _part_from(x: Tensor, axis: int, begin: Tensor, length: int) -> Tensor:
+    """Narrows an axis to a range whose beginning is computed at run time."""
+    return ordering.gather(x, ew.add(views.positions((length,), 0), begin), axis)
+
+
 def _windows(node: Node, count: int) -> dict[int, tuple[Tensor, Tensor, int]]:
     """Returns the beginning, end and first length of each range that a loop computes, by its mask bit."""
     o, lists = node.options, [node.stored(1), node.stored(2)]
@@ -69,7 +74,7 @@ def _in_window(node: Node, x: Tensor, axis: int, begin: Tensor, end: Tensor, len
         ew.not_equal(ew.subtract(end, begin), length),
         ew.outside(begin, x.shape[axis] - length + 1),
     ]
-    return ordering.gather(x, ew.add(views.positions((length,), 0), begin), axis)
+    return _part_from(x, axis, begin, length)
 
 
 @movement_operator(
@@ -139,7 +144,7 @@ def slice_(node: Node) -> Tensor:
     node.fail_where(ew.outside(starts, ew.add(constant(room, INT32), 1)), "the slice is out of range")
     for axis, start in enumerate(views.unstack(starts, 0)):
         if room[axis]:
-            x = ordering.gather(x, ew.add(views.positions((sizes[axis],), 0), start), axis)
+            x = _part_from(x, axis, start, sizes[axis])
     return x
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch._inductor.async_compile import shutdown_compile_workers
 from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
 
 import torch_peer
 from architectures import build
@@ -40,6 +41,9 @@ class Replay:
         self, sample: np.ndarray, turn: Turn, architecture: str, precision: str, mode: str, device: str
     ) -> None:
         torch_peer.configure()
+        # Inductor's workers use torch's ptxas, whose version is in Triton's cache key. With Triton's own,
+        # this process would compile each candidate again, one at a time.
+        _set_triton_ptxas_path()
         benchmarker.benchmark_gpu = _in_turn(benchmarker.benchmark_gpu, turn)
         model, self._input = build(architecture, torch.tensor(sample)), torch.tensor(sample, device=device)
         expected = _eager_fp32(model, self._input)

@@ -9,7 +9,7 @@ import litecl
 from litecl.engine import Engine
 from support.builder import Model
 from support.layers import add, dense, weights
-from support.oracle import Delegated, check, reference_of, run
+from support.oracle import Delegated, assert_close, check, reference_of, run
 
 # For each operator: a function that adds it with run-time arguments, and other values for those.
 NODES = {
@@ -41,11 +41,6 @@ def around(name):
     return model, [model.noise((4, 6)), *map(np.int32, arguments)]
 
 
-def assert_same(results, expected):
-    for got, wanted in zip(results, expected, strict=True):
-        np.testing.assert_allclose(np.asarray(got), wanted, atol=1e-5, strict=True)
-
-
 @pytest.mark.parametrize("name", NODES)
 def test_a_node_is_on_the_device_whenever_its_arguments_are_the_first(name):
     model, others = around(name)
@@ -53,7 +48,7 @@ def test_a_node_is_on_the_device_whenever_its_arguments_are_the_first(name):
     [plan] = delegated.plans
     for values in (others, others, [others[0], *model.values[1:]]):
         # A new reference each time, since its RESHAPE keeps the first shape that it is given.
-        assert_same(delegated.run(values), run(reference_of(model.build()), values))
+        assert_close(delegated.run(values), run(reference_of(model.build()), values))
         assert (name in {x.operator for x in delegated.declined}) == (values is others)
     assert not delegated.declined and delegated.plans == [plan]
 
@@ -69,7 +64,7 @@ def test_a_window_that_moves_costs_no_build_and_leaves_the_rest_on_the_device():
     with mock.patch.object(Engine, "build", autospec=True, side_effect=Engine.build) as build:
         for start in range(1, 30):
             values = [model.values[0], np.int32([start]), np.int32([start + 4])]
-            assert_same(delegated.run(values), run(reference, values))
+            assert_close(delegated.run(values), run(reference, values))
     assert build.call_count == 2 and [x.operator for x in delegated.declined] == ["STRIDED_SLICE"]
 
 
@@ -79,10 +74,10 @@ def test_values_that_fail_are_not_assumed(fallback):
     delegated = Delegated(model.build(), fallback=fallback)
     with pytest.raises(RuntimeError, match="RESHAPE"):
         delegated.run([others[0], np.int32([5, 5])])
-    assert_same(delegated.run(others), expected := run(reference_of(model.build()), others))
+    assert_close(delegated.run(others), expected := run(reference_of(model.build()), others))
     with pytest.raises(RuntimeError, match="RESHAPE"):
         delegated.run([others[0], np.int32([5, 5])])
-    assert_same(delegated.run(others), expected)
+    assert_close(delegated.run(others), expected)
     delegated.assert_delegated()
 
 
@@ -101,7 +96,7 @@ def test_a_model_takes_any_arguments():
     model, others = around("SLICE")
     ours, reference = litecl.Model(model.build()), reference_of(model.build())
     for values in (model.values, others, model.values):
-        assert_same(ours.run(values), run(reference, values))
+        assert_close(ours.run(values), run(reference, values))
 
 
 def test_a_shape_that_follows_from_much_data_is_declined():

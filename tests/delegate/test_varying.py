@@ -6,7 +6,7 @@ import pytest
 from support.builder import Model
 from support.control_flow import for_, if_
 from support.layers import add, conv
-from support.oracle import Delegated, check, reference_of, run
+from support.oracle import Delegated, assert_close, check, reference_of, run
 
 
 def free(graph, name, *inputs, signature, dtype="float32", **options):
@@ -27,8 +27,7 @@ def cropped(batch, size):
 
 
 def declined_after(delegated, model, values):
-    for got, wanted in zip(delegated.run(values), run(reference_of(model.build()), values), strict=True):
-        np.testing.assert_allclose(got, wanted, atol=1e-4, strict=True)
+    assert_close(delegated.run(values), run(reference_of(model.build()), values), atol=1e-4)
     return {x.operator for x in delegated.declined}
 
 

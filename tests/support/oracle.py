@@ -110,6 +110,11 @@ def check_on_cpu(model, then=(), oracle=None, **options):
     return delegated
 
 
+def assert_close(results, expected, atol=1e-5):
+    for got, wanted in zip(results, expected, strict=True):
+        np.testing.assert_allclose(np.asarray(got), wanted, atol=atol, strict=True)
+
+
 def reference_of(content):
     return Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
 
